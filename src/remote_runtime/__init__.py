@@ -1,0 +1,1 @@
+"""Run model-written code in a sandbox, with functions that stay on the host."""

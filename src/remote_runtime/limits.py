@@ -1,0 +1,75 @@
+"""The limits of one run."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter
+
+_LARGEST = 2**53  # exact in every language that a limit is sent to
+_SECONDS_IN = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+
+
+def _refuse_booleans(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not a boolean")
+    return value
+
+
+def _parse_size(value: object) -> object:
+    if not isinstance(value, str):
+        return _refuse_booleans(value)
+    # pydantic alone would read "1,5 GiB" as one byte.
+    if re.fullmatch(r"\s*\d+(\.\d+)?\s*([kmgt]i?b|b)?\s*", value, re.IGNORECASE):
+        return int(TypeAdapter(ByteSize).validate_python(value.strip()))
+    raise ValueError("expected a size such as 1048576, 500MB or 512MiB")
+
+
+def _parse_duration(value: object) -> object:
+    if not isinstance(value, str):
+        return _refuse_booleans(value)
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", value.lower())
+    if match and match[2] in _SECONDS_IN:
+        return float(match[1]) * _SECONDS_IN[match[2]]
+    raise ValueError("expected a time such as 30, 2.5s, 500ms or 5min")
+
+
+Seconds = Annotated[
+    float, Field(gt=0, le=10**8, allow_inf_nan=False), BeforeValidator(_parse_duration)
+]
+Size = Annotated[int, Field(gt=0, le=_LARGEST), BeforeValidator(_parse_size)]
+Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(_refuse_booleans)]
+PositiveCount = Annotated[int, Field(gt=0, le=_LARGEST), BeforeValidator(_refuse_booleans)]
+
+
+class Limits(BaseModel):
+    """Ceilings for a run. Only the fields that are set override the limits beneath them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    wall_seconds: Seconds = 300
+    """Counted from the program's start. Set-up and queueing have their own deadlines."""
+    cpu_seconds: Seconds = 60
+    """Of the whole process tree. Waiting, on a host call too, is free."""
+    memory_bytes: Size = 2**30
+    """Resident memory of the whole process tree."""
+    output_bytes: Size = 16 * 2**20
+    """The logs plus the value or error."""
+    message_bytes: Size = 64 * 2**20
+    """The arguments of one call, one reply, or the inputs."""
+    code_bytes: Size = 2**20
+    """The source, as UTF-8."""
+    calls: Count = 10_000
+    """Host calls in the run."""
+    parallel_calls: PositiveCount = 256
+    """Host calls in progress at once. More wait."""
+    processes: PositiveCount = 128
+    """Alive at once, the program's own included."""
+    disk_bytes: Size = 2**30
+    """Everything in the working and temporary folders."""
+
+    def _overridden_by(self, other: "Limits | None") -> Self:
+        if other is None:
+            return self
+        if not isinstance(other, Limits):
+            raise TypeError(f"limits must be a Limits, not {type(other).__name__}")
+        return self.model_copy(update=other.model_dump(exclude_unset=True))

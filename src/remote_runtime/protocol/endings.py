@@ -1,0 +1,42 @@
+"""The ways in which a run can fail."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class ErrorKind(StrEnum):
+    """What went wrong."""
+
+    EXCEPTION = "exception"
+    TIMEOUT = "timeout"
+    MEMORY_LIMIT = "memory-limit"
+    OUTPUT_LIMIT = "output-limit"
+    INVALID_OUTPUT = "invalid-output"
+    WORKER_EXIT = "worker-exit"
+    INPUT_LIMIT = "input-limit"
+    OVERLOADED = "overloaded"
+    ABORT = "abort"
+
+
+class Phase(StrEnum):
+    """Where it went wrong."""
+
+    SETUP = "setup"
+    SPAWN = "spawn"
+    PROGRAM = "program"
+    STREAM = "stream"
+    CLEANUP = "cleanup"
+    ABORT = "abort"
+    DISPOSAL = "disposal"
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: ErrorKind
+    phase: Phase
+    message: str
+    traceback: str | None = None
+
+
+def infrastructure_failure(phase: Phase, message: str) -> Failure:
+    return Failure(ErrorKind.WORKER_EXIT, phase, message)

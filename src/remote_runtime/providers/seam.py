@@ -1,0 +1,128 @@
+"""What a provider must offer: sandboxes that hold a file and spawn a process.
+
+No run logic lives behind this seam, and no foreign exception crosses it: a provider raises
+`ProviderError`, and the host decides the phase from the call that failed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+NAME_PREFIX = "remote-runtime-"
+STDERR_TAIL_CHARS = 4096
+
+
+class ProviderError(Exception):
+    """A provider could not do what was asked. The message names the cause and any remedy."""
+
+
+class SandboxGoneError(ProviderError):
+    """The sandbox has expired or was destroyed by someone else."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxSpec:
+    """What the host asks of a new sandbox."""
+
+    name: str
+    """Unique, of lowercase letters, digits and hyphens. It is chosen before `create`, so that
+    `destroy` can find a sandbox whose creation was never confirmed."""
+    tenant: str | None = None
+    network: bool = False
+    read_only: tuple[str, ...] = ()
+    """Absolute paths that programs may read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Enclosure:
+    """What a sandbox's own walls achieve.
+
+    The runner adds walls around each run, and refuses to start if the two together fall short.
+    """
+
+    walls: tuple[str, ...] = ()
+    """Names to report in `usage.isolation`."""
+    hides_host: bool = False
+    """The host's files and processes are out of reach."""
+    blocks_network: bool = False
+    """Nothing outside the sandbox can be connected to, unix sockets included."""
+    readable: tuple[str, ...] | None = None
+    """What programs may read besides the grants. `None`: the sandbox's whole file system."""
+    unconfined: bool = False
+    """The user asked, by name, for no walls at all."""
+
+
+class Process(ABC):
+    """A process in a sandbox. One task reads from it, and one task writes to it."""
+
+    @abstractmethod
+    async def read(self) -> bytes:
+        """Return the next bytes of stdout, or `b""` at its end."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Send bytes to stdin, in order, waiting rather than buffering without bound."""
+
+    @property
+    @abstractmethod
+    def stderr_tail(self) -> str:
+        """The end of stderr so far, at most `STDERR_TAIL_CHARS` long."""
+
+    @abstractmethod
+    async def wait(self) -> int:
+        """Return the exit status. Cancelling the wait must not disturb the process."""
+
+    @abstractmethod
+    async def terminate(self) -> None:
+        """End the process and release its streams. Calling it again does nothing."""
+
+
+class Sandbox(ABC):
+    """A place to run processes."""
+
+    id: str
+    """The provider's own identifier, reported as `usage.sandbox_id`."""
+    folder: str
+    """An existing folder, as processes in the sandbox see it, that only its owner can enter.
+    The runner works in it, and removes it when it exits."""
+    python: str
+    """The path of Python 3.9 or later in the sandbox."""
+    enclosure: Enclosure
+
+    @abstractmethod
+    async def write_file(self, name: str, data: bytes) -> None:
+        """Create or replace the file `name` in `folder`."""
+
+    @abstractmethod
+    async def spawn(self, argv: Sequence[str]) -> Process:
+        """Start `argv` with its three streams piped and none of the host's variables."""
+
+    async def keep_alive(self) -> float | None:
+        """Extend the sandbox's life if that is due; return the seconds until it next is.
+
+        The host calls this before each run, and on time for as long as any run is live. `None`
+        means that the sandbox does not expire.
+        """
+        return None
+
+
+class Provider(ABC):
+    """Creates, lists and destroys sandboxes."""
+
+    name: str
+    """Reported as `usage.provider`."""
+
+    @abstractmethod
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        """Make a sandbox. `destroy(spec.name)` follows even if this fails or is cancelled."""
+
+    @abstractmethod
+    async def list(self) -> Sequence[str]:
+        """Return the `spec.name` of each sandbox of this kind that exists."""
+
+    @abstractmethod
+    async def destroy(self, name: str) -> None:
+        """Remove the sandbox. Returning proves that it and its processes are gone.
+
+        A sandbox that does not exist is no error.
+        """
