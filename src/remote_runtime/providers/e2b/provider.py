@@ -1,0 +1,148 @@
+"""The provider: which sandboxes are ours to kill, and which are only borrowed."""
+
+import asyncio
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from pydantic import SecretStr
+
+from remote_runtime.configuration import configure
+from remote_runtime.providers.e2b.settings import E2BSettings
+from remote_runtime.providers.seam import Provider, ProviderError, Sandbox, SandboxSpec
+
+if TYPE_CHECKING:
+    from remote_runtime.providers.e2b.account import Account
+    from remote_runtime.providers.e2b.sandbox import E2BSandbox
+
+_sdk_pid: int | None = None
+"""The process in which the SDK was first used."""
+
+
+class E2BProvider(Provider):
+    """Runs programs in E2B sandboxes.
+
+    An argument that is left out comes from `REMOTE_RUNTIME_E2B_<NAME>`, and the key and domain
+    also from E2B's own variables.
+
+    Args:
+        template: What to create sandboxes from. By default, E2B's `base`.
+        sandbox_id: Use this existing sandbox, which is never killed, and create none.
+        metadata: Labels for the sandboxes that are created.
+        lifetime_seconds: How long a sandbox outlives its last renewal. By default, 300.
+        public_traffic: Let anyone who knows a created sandbox's address reach its ports.
+        python: The interpreter in the sandbox. By default, `python3` or `python` on its path.
+        api_key: The E2B API key.
+        domain: The domain of a self-hosted E2B.
+    """
+
+    name = "e2b"
+
+    def __init__(
+        self,
+        *,
+        template: str | None = None,
+        sandbox_id: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        lifetime_seconds: float | None = None,
+        public_traffic: bool | None = None,
+        python: str | None = None,
+        api_key: str | SecretStr | None = None,
+        domain: str | None = None,
+    ) -> None:
+        arguments = {
+            "template": template,
+            "sandbox_id": sandbox_id,
+            "metadata": metadata,
+            "lifetime_seconds": lifetime_seconds,
+            "public_traffic": public_traffic,
+            "python": python,
+            "api_key": api_key,
+            "domain": domain,
+        }
+        self._settings = configure(E2BSettings, arguments, group="e2b")
+        self._sandboxes: dict[str, E2BSandbox] = {}
+        self._never_made: set[str] = set()
+        self._unconfirmed: set[str] = set()
+        self._tenants: dict[str, str | None] = {}
+
+    def __repr__(self) -> str:
+        shown = self._settings.model_dump(exclude_unset=True, exclude={"api_key", "metadata"})
+        return f"E2BProvider({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        self._never_made.add(spec.name)
+        account = await self._account()
+        if (sandbox_id := self._settings.sandbox_id) is None:
+            sandbox = await self._create(account, spec)
+        elif self._tenants.setdefault(sandbox_id, spec.tenant) == spec.tenant:
+            sandbox = await account.attach(sandbox_id, spec)
+        else:
+            raise ProviderError(
+                f"E2B sandbox {sandbox_id} has served another tenant, and tenants never share "
+                "one: leave out sandbox_id, or give each tenant a provider and sandbox of its own"
+            )
+        self._never_made.discard(spec.name)
+        self._sandboxes[spec.name] = sandbox
+        await sandbox.prepare(self._settings.python)
+        return sandbox
+
+    async def list(self) -> Sequence[str]:
+        if self._settings.sandbox_id is not None:
+            return tuple(self._sandboxes)
+        return await (await self._account()).names()
+
+    async def destroy(self, name: str) -> None:
+        if name in self._never_made:
+            self._never_made.discard(name)
+            return
+        sandbox = self._sandboxes.get(name)
+        if self._settings.sandbox_id is not None:
+            if sandbox is not None:
+                await sandbox.vacate()
+        else:
+            account = await self._account()
+            if sandbox is not None:
+                found: Sequence[str] = [sandbox.id]
+            else:
+                found = await account.find(name, patiently=name in self._unconfirmed)
+            for sandbox_id in found:
+                await account.kill(sandbox_id)
+        # Only now, so that a destroy that failed can be tried again.
+        self._sandboxes.pop(name, None)
+        self._unconfirmed.discard(name)
+
+    async def _create(self, account: "Account", spec: SandboxSpec) -> "E2BSandbox":
+        from remote_runtime.providers.e2b.account import RefusedError
+
+        self._never_made.discard(spec.name)
+        self._unconfirmed.add(spec.name)
+        try:
+            sandbox = await account.create(spec)
+        except RefusedError:
+            self._unconfirmed.discard(spec.name)
+            self._never_made.add(spec.name)
+            raise
+        self._unconfirmed.discard(spec.name)
+        return sandbox
+
+    async def _account(self) -> "Account":
+        global _sdk_pid
+        api_key = self._settings.required_api_key()
+        if _sdk_pid is None:
+            try:
+                # Most of a second, for which the event loop must not stop.
+                await asyncio.to_thread(importlib.import_module, f"{__package__}.account")
+            except Exception as error:  # it also parses E2B_* variables as it loads
+                raise ProviderError(f"could not load the E2B SDK: {error}") from error
+            _sdk_pid = os.getpid()
+        elif _sdk_pid != os.getpid():
+            # Its native I/O threads do not survive a fork, and every request would hang.
+            raise ProviderError(
+                "the E2B SDK cannot work in a process forked after its first use: "
+                "fork before the first run, or use multiprocessing's 'spawn' start method"
+            )
+        from remote_runtime.providers.e2b.account import Account
+
+        return Account(self._settings, api_key)

@@ -1,0 +1,58 @@
+"""The E2B provider's settings."""
+
+import json
+import math
+import os
+import re
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+
+from remote_runtime.limits import Seconds
+from remote_runtime.providers.seam import ProviderError
+
+
+def _parse_json(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        raise ValueError('expected a JSON object such as {"team": "search"}') from None
+
+
+# An empty `sandbox_id` must not quietly create a sandbox, nor an empty template pick the default.
+_Text = Annotated[str, Field(min_length=1)]
+
+
+class E2BSettings(BaseModel):
+    """Each field is described on `E2BProvider`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    template: _Text | None = None
+    sandbox_id: _Text | None = None
+    metadata: Annotated[dict[str, str], BeforeValidator(_parse_json)] = {}
+    lifetime_seconds: Seconds = 300
+    public_traffic: bool = False
+    python: _Text | None = None
+    api_key: SecretStr | None = None
+    domain: _Text | None = None
+
+    @property
+    def whole_lifetime_seconds(self) -> int:
+        """E2B takes no fractions."""
+        return math.ceil(self.lifetime_seconds)
+
+    def required_api_key(self) -> SecretStr:
+        key = self.api_key.get_secret_value().strip() if self.api_key else ""
+        key = key or os.environ.get("E2B_API_KEY", "").strip()
+        if not key:
+            raise ProviderError("E2B needs an API key: set E2B_API_KEY, or pass api_key=")
+        # The HTTP client would refuse such a header by quoting it.
+        if not re.fullmatch(r"[!-~]+", key):
+            raise ProviderError(
+                "the E2B API key holds a space or a character outside ASCII: "
+                "check E2B_API_KEY or api_key="
+            )
+        return SecretStr(key)
