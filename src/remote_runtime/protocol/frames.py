@@ -1,0 +1,117 @@
+"""Frames: the base64 lines between host and supervisor.
+
+A line holds a type (one byte), a run id (four bytes; 0 for the channel itself) and a payload.
+No line is longer than `MAX_LINE_BYTES`, in either direction.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from binascii import Error as Base64Error
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+PROTOCOL_VERSION = 1
+CHUNK_BYTES = 64 * 1024
+MAX_PAYLOAD_BYTES = 256 * 1024
+PATIENCE_BEATS = 12
+"""The supervisor gives up on a host that has been silent for this many heartbeats."""
+
+_HEADER = struct.Struct(">BI")
+MAX_LINE_BYTES = (_HEADER.size + MAX_PAYLOAD_BYTES + 2) // 3 * 4
+
+
+class FrameType(IntEnum):
+    """The codes are control characters, so encoded text is never taken for a frame."""
+
+    SETUP = 1
+    HELLO = 2
+    REFUSED = 3
+    PING = 4
+    PONG = 5
+    START = 6
+    STARTED = 7
+    DATA = 8
+    STDOUT = 14
+    STDERR = 15
+    CREDIT = 16
+    KILL = 17
+    END = 18
+
+
+class Frame(NamedTuple):
+    type: int
+    run: int
+    payload: bytes
+
+
+class FrameError(Exception):
+    """The stream is not made of frames, and nothing more in it can be used."""
+
+
+def encode_frame(frame_type: int, run: int = 0, payload: bytes | memoryview = b"") -> bytes:
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise FrameError(f"a frame of {len(payload)} bytes is over {MAX_PAYLOAD_BYTES}")
+    return b2a_base64(_HEADER.pack(frame_type, run) + payload)
+
+
+def pack_fields(**fields: object) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def unpack_fields(payload: bytes) -> dict[str, Any] | None:
+    """Return the fields of a control frame, or `None` for nonsense."""
+    if payload.count(b"[") + payload.count(b"{") > 500:  # could exhaust the parser's stack
+        return None
+    try:
+        fields = json.loads(payload)
+    except (ValueError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) else None
+
+
+class FrameDecoder:
+    """Takes bytes split anywhere, and gives frames, in linear time and bounded memory."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        """Yield each complete frame; those before a fault come out before it is raised."""
+        start = 0
+        while start < len(data):
+            newline = data.find(b"\n", start)
+            end = len(data) if newline < 0 else newline
+            if len(self._partial) + end - start > MAX_LINE_BYTES:
+                raise FrameError(f"a frame is oversized (over {MAX_LINE_BYTES} bytes)")
+            line, start = data[start:end], end + 1
+            if not line.isascii():
+                raise FrameError("a frame has non-ASCII bytes")
+            if newline < 0:
+                self._partial += line
+                return
+            if self._partial:
+                line, self._partial = bytes(self._partial) + line, bytearray()
+            raw = _decode_base64(line)
+            if len(raw) >= _HEADER.size:
+                frame_type, run = _HEADER.unpack_from(raw)
+                yield Frame(frame_type, run, raw[_HEADER.size :])
+
+    def close(self) -> None:
+        if self._partial:
+            raise FrameError("a frame was cut off by the end of the stream")
+
+
+def _decode_base64(line: bytes) -> bytes:
+    try:
+        raw = a2b_base64(line)
+    except Base64Error:
+        pass
+    else:
+        # Python 3.9 skips foreign characters and has no strict mode. The length gives them away.
+        if (len(raw) + 2) // 3 * 4 == len(line):
+            return raw
+    raise FrameError(f"a frame is not valid base64: {line[:60].decode()!r}")

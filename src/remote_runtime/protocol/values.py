@@ -1,0 +1,288 @@
+"""Values as bytes: a JSON document, then a newline and raw attachments if there are any.
+
+Three tags stand for what JSON carries badly: `{"$bytes": [offset, length]}`,
+`{"$text": [offset, length]}` and `{"$int": "hex"}`. A real key that starts with `$` gains another.
+"""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Awaitable, Iterable
+from itertools import accumulate
+from json import JSONDecoder, JSONEncoder
+from math import isfinite
+from typing import Any
+
+from remote_runtime.protocol.conversion import Pairs, convert
+
+MAX_DEPTH = 200
+MAX_DIGITS = 4300
+
+_INT_BOUND = 10**MAX_DIGITS
+_EXACT_IN_A_DOUBLE = 2**53
+_ATTACHED_TEXT_CHARS = 1024
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+_to_json = JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_from_json = JSONDecoder().decode
+
+
+class UncarryableError(Exception):
+    """A value cannot be carried. The message says where in it, and why."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.steps: list[object] = []  # innermost first
+
+    def __str__(self) -> str:
+        root, *steps = self.steps[::-1] or ["value"]
+        shown = [f"[{step!r:.80}]" for step in steps]
+        if len(shown) > 12:
+            shown[8:-3] = ["..."]
+        return f"{root}{''.join(shown)} cannot be carried: {self.reason}"
+
+
+class UnsupportedTypeError(UncarryableError):
+    """The value holds an object that is not data at all."""
+
+
+class TooLargeError(Exception):
+    """The encoded value would be over its limit."""
+
+
+class MalformedValueError(Exception):
+    """The bytes are not an encoded value."""
+
+
+def encode_value(
+    value: object,
+    *,
+    name: str | None = "value",
+    strict: bool = False,
+    max_bytes: float = float("inf"),
+    envelope: int = 0,
+) -> bytes:
+    """Encode `value`, whose outer `envelope` levels are ours and do not count as its depth.
+
+    Errors call it `name`; without one, the envelope's own key starts the path.
+    """
+    encoder = _Encoder(strict, max_bytes)
+    try:
+        try:
+            document = _to_json(encoder.flatten(value, -envelope)).encode()
+        except RecursionError:
+            raise UncarryableError("it is nested too deeply") from None
+    except UncarryableError as error:
+        if name is not None:
+            error.steps.append(name)
+        raise error.with_traceback(None) from None
+    body = b"".join([document, b"\n", *encoder.attachments]) if encoder.attachments else document
+    if len(body) > max_bytes:
+        raise TooLargeError
+    return body
+
+
+def decode_value(body: bytes, *, envelope: int = 0) -> Any:
+    """Decode bytes from anyone. What comes out is plain data that `encode_value` would carry."""
+    end = body.find(b"\n")
+    document, attachments = (body, b"") if end < 0 else (body[:end], memoryview(body)[end + 1 :])
+    try:
+        _check_bracket_depth(document, MAX_DEPTH + envelope + 2)  # a tag takes two more
+        return _Decoder(attachments).restore(_from_json(document.decode()), -envelope)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise MalformedValueError(str(error)[:200]) from None
+
+
+def well_formed(text: str) -> str:
+    """Replace each lone surrogate with U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+class _Encoder:
+    def __init__(self, strict: bool, max_bytes: float) -> None:
+        self.attachments: list[bytes] = []
+        self._attached_bytes = 0
+        self._strict = strict
+        # Spent as the walk goes, since a small structure that shares parts can be vast written out.
+        self._budget = max_bytes
+        self._enclosing: set[int] = set()
+
+    def flatten(self, value: Any, depth: int) -> object:
+        self._budget -= 1
+        if self._budget < 0:
+            raise TooLargeError
+        original, kind = value, type(value)
+        if kind is str:
+            return self._flatten_text(value)
+        if kind is int:
+            if abs(value) < _EXACT_IN_A_DOUBLE:
+                return value
+            self._budget -= value.bit_length() // 4
+            return {"$int": format(_checked_int(value), "x")}
+        if kind is float:
+            if not isfinite(value):
+                raise UncarryableError(f"the float {value} is not finite; use None or text")
+            return value
+        if value is None or kind is bool:
+            return value
+        if kind is bytes:
+            return {"$bytes": self._attach(value)}
+        if kind is not list and kind is not dict and kind is not Pairs:
+            value = self._convert(value)
+            kind = type(value)
+            if kind is not list and kind is not dict:
+                return self.flatten(value, depth)
+
+        if id(original) in self._enclosing:
+            raise UncarryableError(f"the {type(original).__name__} contains itself (a cycle)")
+        if depth >= MAX_DEPTH:
+            raise UncarryableError(f"the {kind.__name__} is nested over {MAX_DEPTH} levels deep")
+        self._enclosing.add(id(original))
+        if kind is list:
+            flat: object = self._flatten_list(value, depth + 1)
+        else:
+            flat = self._flatten_map(value.items() if kind is dict else value, depth + 1)
+        self._enclosing.remove(id(original))
+        return flat
+
+    def _flatten_list(self, items: list[object], depth: int) -> list[object]:
+        flat: list[object] = []
+        try:
+            for item in items:
+                flat.append(self.flatten(item, depth))
+        except UncarryableError as error:
+            error.steps.append(len(flat))
+            raise
+        return flat
+
+    def _flatten_map(self, pairs: Iterable[tuple[Any, object]], depth: int) -> dict[str, object]:
+        flat: dict[str, object] = {}
+        for key, item in pairs:
+            text = key if type(key) is str and key.isascii() else self._key_text(key)
+            self._budget -= len(text)
+            escaped = "$" + text if text[:1] == "$" else text
+            if escaped in flat:
+                raise UncarryableError(f"two of its keys collide as {text!r:.80}")
+            try:
+                flat[escaped] = self.flatten(item, depth)
+            except UncarryableError as error:
+                error.steps.append(text)
+                raise
+        return flat
+
+    def _key_text(self, key: Any) -> str:
+        if type(key) is str:
+            return self._checked_text(key)
+        if not self._strict:
+            if key is None or type(key) in (bool, float, int):
+                return _to_json(_checked_int(key) if type(key) is int else key)
+            converted = convert(key)
+            if converted is None or isinstance(converted, (str, int, float)):
+                return self._key_text(converted)
+        raise UnsupportedTypeError(f"it has a key of type {type(key).__name__}; use text keys")
+
+    def _flatten_text(self, text: str) -> object:
+        if len(text) > self._budget:
+            raise TooLargeError
+        if len(text) < _ATTACHED_TEXT_CHARS:
+            self._budget -= len(text)
+            return text if text.isascii() else self._checked_text(text)
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:
+            data = self._checked_text(text).encode()
+        return {"$text": self._attach(data)}
+
+    def _checked_text(self, text: str) -> str:
+        if self._strict and _SURROGATE.search(text):
+            raise UncarryableError("the str has a lone surrogate")
+        return well_formed(text)
+
+    def _attach(self, data: bytes) -> list[int]:
+        self._budget -= len(data)
+        if self._budget < 0:
+            raise TooLargeError
+        self.attachments.append(data)
+        self._attached_bytes += len(data)
+        return [self._attached_bytes - len(data), len(data)]
+
+    def _convert(self, value: object) -> object:
+        name = type(value).__name__
+        if isinstance(value, Awaitable):
+            raise UncarryableError(f"the {name} was never awaited; add `await`")
+        try:
+            converted = NotImplemented if self._strict else convert(value)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise UncarryableError(f"converting the {name} raised {error!r:.200}") from None
+        if converted is NotImplemented:
+            mode = " in strict mode" if self._strict else ""
+            raise UnsupportedTypeError(
+                f"its type, {name}, is not supported{mode}; "
+                "use None, bool, int, float, str, bytes, list or dict"
+            )
+        return converted
+
+
+class _Decoder:
+    def __init__(self, attachments: bytes | memoryview) -> None:
+        self._attachments = attachments
+        self._unclaimed_bytes = len(attachments)
+
+    def restore(self, node: Any, depth: int) -> object:
+        kind = type(node)
+        if kind is str:
+            return well_formed(node)
+        if kind is float:
+            if not isfinite(node):
+                raise ValueError("a float is not finite")
+        elif kind is int:
+            if abs(node) >= _INT_BOUND:
+                raise ValueError("an integer has too many digits")
+        elif kind is list or kind is dict:
+            if kind is dict and len(node) == 1:
+                for tag in node:
+                    if tag in ("$bytes", "$text", "$int"):
+                        return self._restore_tagged(tag, node[tag])
+            if depth >= MAX_DEPTH:
+                raise ValueError("it is nested too deeply")
+            if kind is list:
+                return [self.restore(item, depth + 1) for item in node]
+            return {
+                well_formed(key.removeprefix("$")): self.restore(item, depth + 1)
+                for key, item in node.items()
+            }
+        return node
+
+    def _restore_tagged(self, tag: str, content: Any) -> object:
+        if tag == "$int":
+            return self.restore(int(content, 16), 0)
+        offset, length = content
+        # Each byte can be claimed once, or a short document could unfold without bound.
+        self._unclaimed_bytes -= length
+        if min(offset, length, self._unclaimed_bytes, len(self._attachments) - offset - length) < 0:
+            raise ValueError("an attachment is out of range")
+        data = self._attachments[offset : offset + length]
+        return bytes(data) if tag == "$bytes" else str(data, "utf-8")
+
+
+def _checked_int(number: int) -> int:
+    if abs(number) >= _INT_BOUND:
+        raise UncarryableError(f"the int has over {MAX_DIGITS} digits")
+    return number
+
+
+def _check_bracket_depth(document: bytes, max_depth: int) -> None:
+    """The JSON parser recurses in C, which a raised recursion limit leaves unguarded."""
+    if document.count(b"[") + document.count(b"{") <= max_depth:
+        return
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(_BRACKET_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
+    steps = array("b", b"".join(structure.split(b'"')[::2]))
+    if max(accumulate(steps), default=0) > max_depth:
+        raise ValueError("it is nested too deeply")
