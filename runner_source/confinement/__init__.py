@@ -1,0 +1,1 @@
+"""The walls that a worker puts up around itself before it sees a program."""

@@ -1,0 +1,126 @@
+"""Decides, in the supervisor, the system calls that a run's filter refers to it.
+
+A call aimed at a process goes ahead if that process is the run's own. A call that changes a
+file's mode or times, which Landlock does not govern, is made here on the run's behalf if the file
+is in its folder: letting the call go ahead would let the run swap the path after the check.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import select
+import struct
+from contextlib import ExitStack, suppress
+
+from runner_source import linux, processes
+from runner_source.confinement import seccomp
+from runner_source.confinement.mounts import is_within
+
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_REQUEST = struct.Struct("QIIiIQ6q")
+_GO_AHEAD = 1
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_PATH_BYTES = 4096
+
+
+class Broker:
+    def __init__(self, listener: int, worker_pid: int, folder: str) -> None:
+        self.listener = listener
+        self._worker_pid = worker_pid
+        self._folder = folder
+        self._numbers = seccomp.numbers()
+        self._poll = select.poll()
+        self._poll.register(listener, select.POLLIN)
+
+    def answer(self) -> bool:
+        """Answer one waiting call. Return false once no process is left that could make one."""
+        events = sum(event for _, event in self._poll.poll(0))
+        if not events & select.POLLIN:
+            return not events
+        with suppress(OSError):  # the caller was interrupted, or killed
+            request = bytearray(_REQUEST.size)
+            fcntl.ioctl(self.listener, _RECEIVE, request)
+            ticket, caller, _, number, _, _, *arguments = _REQUEST.unpack(request)
+            name = next(name for name, known in self._numbers.items() if known == number)
+            error = flags = 0
+            try:
+                if name in seccomp.METADATA:
+                    self._change_metadata(caller, name, arguments)
+                else:
+                    self._check_target(name, [_as_int(argument) for argument in arguments])
+                    flags = _GO_AHEAD
+            except (OSError, OverflowError) as refusal:
+                error = getattr(refusal, "errno", None) or errno.EFAULT
+            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", ticket, 0, -error, flags))
+        return True
+
+    def _check_target(self, name: str, arguments: list[int]) -> None:
+        target = arguments[0]
+        if name == "setpriority":
+            target = arguments[1] if arguments[0] == os.PRIO_PROCESS else -1
+        if target == 0:  # the caller, or its process group
+            return
+        for process in processes.tree(self._worker_pid, adopts=True):
+            if process.group == -target or os.path.exists(f"/proc/{process.pid}/task/{target}"):
+                return
+        if target != -1:
+            os.kill(target, 0)  # so that one that has gone is reported as gone
+        raise PermissionError(errno.EPERM, "not this run's process")
+
+    def _change_metadata(self, caller: int, name: str, arguments: list[int]) -> None:
+        if name in ("fchmod", "fchown"):
+            arguments.insert(1, 0)
+        elif not name.endswith("at"):
+            arguments.insert(0, _AT_FDCWD)
+        base, path_address, *rest = arguments
+        flags = {"fchownat": rest[2], "utimensat": rest[1], "lchown": _AT_SYMLINK_NOFOLLOW}
+        with ExitStack() as opened:
+
+            def open_path(path: str, flags: int) -> int:
+                descriptor = os.open(path, flags)
+                opened.callback(os.close, descriptor)
+                return descriptor
+
+            memory = open_path(f"/proc/{caller}/mem", os.O_RDONLY)
+            given = os.pread(memory, _PATH_BYTES, path_address) if path_address else b""
+            path = _as_seen_by(caller, _as_int(base), os.fsdecode(given.partition(b"\0")[0]))
+            follow = not (path_address and flags.get(name, 0) & _AT_SYMLINK_NOFOLLOW)
+            handle = open_path(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+            target = f"/proc/self/fd/{handle}"
+            if not is_within(os.readlink(target), self._folder):
+                raise PermissionError(errno.EPERM, "outside this run's folder")
+
+            if "chmod" in name:
+                os.chmod(target, rest[0] & 0o1777)
+            elif "chown" in name:
+                user, group = _as_int(rest[0]), _as_int(rest[1])
+                if user not in (-1, os.geteuid()) or group not in (-1, os.getegid()):
+                    raise PermissionError(errno.EPERM, "a run cannot give files away")
+            else:
+                times = _read_times(memory, name, rest[0]) if rest[0] else None
+                number = self._numbers["utimensat"]
+                linux.call("syscall", number, _AT_FDCWD, target.encode(), times, 0)
+
+
+def _as_seen_by(caller: int, base: int, path: str) -> str:
+    if path.startswith("/proc/self/"):
+        return f"/proc/{caller}/{path.removeprefix('/proc/self/')}"
+    start = f"/proc/{caller}/cwd" if base == _AT_FDCWD else f"/proc/{caller}/fd/{base}"
+    return os.path.join(start, path) if path else start
+
+
+def _read_times(memory: int, name: str, address: int) -> bytes:
+    """Give the times of any of the calls in the form that `utimensat` takes."""
+    raw = os.pread(memory, 32, address).ljust(32, b"\0")
+    if name == "utimensat":
+        return raw
+    first, second, third, fourth = struct.unpack("4q", raw)
+    if name == "utime":
+        return struct.pack("4q", first, 0, second, 0)
+    return struct.pack("4q", first, second % 10**6 * 1000, third, fourth % 10**6 * 1000)
+
+
+def _as_int(register: int) -> int:
+    return (register + 2**31) % 2**32 - 2**31

@@ -1,0 +1,75 @@
+"""A mount namespace for one run: its folder is `/tmp`, and everything else is read-only."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterable
+
+from runner_source import linux
+
+TEMPORARY = "/tmp"
+_SHARED_MEMORY = "/dev/shm"
+
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_MOUNT_SETATTR = 442  # the same on every machine
+_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_READ_ONLY = 1
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def enter(run_folder: str, readable: Iterable[str]) -> None:
+    """Leave `readable` in view, and hide the folders of other runs."""
+    user, group = os.geteuid(), os.getegid()
+    linux.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"{user} {user} 1"),
+        ("gid_map", f"{group} {group} 1"),
+    ):
+        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
+            file.write(text.encode())
+    linux.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
+
+    own = [path for path in (TEMPORARY, _SHARED_MEMORY) if os.path.isdir(path)]
+    covered = [
+        (path, os.open(path, os.O_PATH))
+        for path in sorted(readable)
+        if any(is_within(path, folder) for folder in own) and os.path.exists(path)
+    ]
+    source = os.open(run_folder, os.O_PATH)
+    for target in own:
+        _bind(source, target)
+    os.close(source)
+    for path, source in covered:
+        _make_mount_point(path, is_folder=os.path.isdir(f"/proc/self/fd/{source}"))
+        _bind(source, path)
+        os.close(source)
+    sandbox_folder = os.path.dirname(run_folder)
+    if os.path.isdir(sandbox_folder):
+        linux.call("mount", b"none", os.fsencode(sandbox_folder), b"tmpfs", 0, None)
+
+    _set_attributes("/", _AT_RECURSIVE, add=_READ_ONLY)
+    for target in own:
+        _set_attributes(target, 0, remove=_READ_ONLY)
+
+
+def _make_mount_point(path: str, *, is_folder: bool) -> None:
+    if not os.path.exists(path):
+        os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
+        if not is_folder:
+            os.mknod(path)
+
+
+def _bind(source: int, target: str) -> None:
+    origin = b"/proc/self/fd/%d" % source
+    linux.call("mount", origin, os.fsencode(target), None, _MS_BIND | _MS_REC, None)
+
+
+def _set_attributes(path: str, flags: int, *, add: int = 0, remove: int = 0) -> None:
+    change = struct.pack("QQQQ", add, remove, 0, 0)
+    linux.call("syscall", _MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, change, len(change))

@@ -1,0 +1,155 @@
+"""The system call filter: no network, and no way round the other walls.
+
+Some calls are harmless or not depending on what they point at, which a filter cannot see. Those
+are referred to the broker in the supervisor.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import struct
+import sys
+from functools import cache
+
+from runner_source import linux
+from runner_source.confinement import landlock
+from runner_source.confinement.syscall_numbers import ARCHITECTURES, NEWEST_REVIEWED, NUMBERS
+
+SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+TUNING = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
+METADATA = (
+    *("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat"),
+    *("utime", "utimes", "futimesat", "utimensat"),
+)
+
+_FORBIDDEN = (
+    # Other processes' insides.
+    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "kcmp", "pidfd_getfd"),
+    *("migrate_pages", "move_pages", "ioprio_set"),
+    # Mounts and namespaces.
+    *("mount", "umount2", "pivot_root", "chroot", "unshare", "setns", "open_tree", "move_mount"),
+    *("fsopen", "fsconfig", "fsmount", "fspick", "mount_setattr", "open_by_handle_at"),
+    # Kernel services that bypass the filter, or that have often been a way out.
+    *("io_uring_setup", "bpf", "perf_event_open", "userfaultfd", "syslog"),
+    # What is shared with the host under a name that is not a file's.
+    *("add_key", "request_key", "keyctl", "mq_open", "mq_unlink", "shmget", "shmat", "shmctl"),
+    *("semget", "semop", "semtimedop", "semctl", "msgget", "msgsnd", "msgrcv", "msgctl"),
+    *("inotify_add_watch", "fanotify_init"),
+)
+# Their arguments are out of a filter's sight. Callers fall back on older calls.
+_ABSENT = ("clone3", "fchmodat2", "pidfd_send_signal")
+_EXTENDED_ATTRIBUTES = (
+    *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
+)
+_FORBIDDEN_IOCTLS = (
+    0x5412,  # TIOCSTI
+    0x40086602,  # FS_IOC_SETFLAGS
+    0x40087602,  # FS_IOC_SETVERSION
+    0x401C5820,  # FS_IOC_FSSETXATTR
+    0x40806685,  # FS_IOC_ENABLE_VERITY
+    0x8901,  # FIOSETOWN
+    0x8902,  # SIOCSPGRP
+)
+_NEW_NAMESPACE_OR_PARENT = 0x7E028000
+_F_SETOWN, _F_SETOWN_EX = 8, 15
+_ACCESS_MODE = 3
+
+_LOAD, _AND, _RETURN = 0x20, 0x54, 0x06
+_IF_EQUAL, _IF_ABOVE = 0x15, 0x25
+_ALLOW, _REFER, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
+_DENY = _FAIL | errno.EPERM
+_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+
+_Code = list[tuple[int, int, int, int]]
+
+
+def numbers() -> dict[str, int]:
+    machine = os.uname().machine
+    if machine not in ARCHITECTURES or sys.maxsize < 2**32:
+        raise OSError(errno.ENOSYS, f"there is no system call filter for this {machine} Python")
+    column = list(ARCHITECTURES).index(machine)
+    return {name: n for name, row in NUMBERS.items() if (n := row[column]) is not None}
+
+
+@cache
+def build(*, network: bool, unix_sockets: bool, read_only_mounts: bool, abi: int) -> _Code:
+    """Assemble the filter. `abi` is Landlock's version: what that leaves open is closed here."""
+    families = [socket.AF_UNIX] if unix_sockets else []
+    if network:
+        families += [socket.AF_INET, socket.AF_INET6]
+    rules = {name: _answer(_DENY) for name in _FORBIDDEN}
+    rules |= {name: _answer(_FAIL | errno.ENOSYS) for name in _ABSENT}
+    rules |= {name: _choose(0, [0], _ALLOW, _REFER) for name in TUNING}
+    rules["setpriority"] = _answer(_REFER)
+    rules["clone"] = _choose(0, [0], _ALLOW, _DENY, mask=_NEW_NAMESPACE_OR_PARENT)
+    rules["prctl"] = _choose(0, [linux.PR_SET_CHILD_SUBREAPER], _DENY, _ALLOW)
+    rules["ioctl"] = _choose(1, list(_FORBIDDEN_IOCTLS), _DENY, _ALLOW)
+    rules["socket"] = _choose(0, list(families), _ALLOW, _DENY)
+    if not unix_sockets:  # half of a datagram pair can still send to any address
+        stream_types = [int(socket.SOCK_STREAM), int(socket.SOCK_SEQPACKET)]
+        rules["socketpair"] = _choose(1, stream_types, _ALLOW, _DENY, mask=0xF)
+    if abi < landlock.VERSION_WITH_SCOPES:
+        rules |= {name: _answer(_REFER) for name in SIGNALS}
+        rules["fcntl"] = _choose(1, [_F_SETOWN, _F_SETOWN_EX], _DENY, _ALLOW)
+    if not read_only_mounts:
+        rules |= {name: _answer(_REFER) for name in METADATA}
+        rules |= {name: _answer(_FAIL | errno.ENOTSUP) for name in _EXTENDED_ATTRIBUTES}
+        if abi < landlock.VERSION_WITH_TRUNCATION:
+            rules |= _truncation_rules()
+
+    known = numbers()
+    code: _Code = [
+        (_LOAD, 0, 0, 4),
+        (_IF_EQUAL, 1, 0, ARCHITECTURES[os.uname().machine]),
+        *_answer(_FAIL | errno.ENOSYS),
+        (_LOAD, 0, 0, 0),
+        (_IF_ABOVE, 0, 1, NEWEST_REVIEWED),
+        *_answer(_FAIL | errno.ENOSYS),
+    ]
+    for name, rule in rules.items():
+        if name in known:
+            code += [(_IF_EQUAL, 0, len(rule), known[name]), *rule]
+    return code + _answer(_ALLOW)
+
+
+def install(code: _Code) -> int | None:
+    """Filter this process for good, and return the descriptor on which referrals arrive.
+
+    Where the kernel cannot refer a call, it is refused.
+    """
+    try:
+        return _load(code, _NEW_LISTENER)
+    except OSError:
+        _load([(op, yes, no, _DENY if k == _REFER else k) for op, yes, no, k in code], 0)
+        return None
+
+
+def _load(code: _Code, flags: int) -> int:
+    instructions = b"".join(struct.pack("HBBI", *instruction) for instruction in code)
+    program = struct.pack("HP", len(code), linux.address_of(instructions))
+    return linux.call("syscall", numbers()["seccomp"], _SET_MODE_FILTER, flags, program)
+
+
+def _truncation_rules() -> dict[str, _Code]:
+    """Early Landlock lets a file be emptied by name, or by opening it to read with O_TRUNC."""
+    unwritable = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | _ACCESS_MODE]
+    mask = os.O_TRUNC | _ACCESS_MODE
+    return {
+        "truncate": _answer(_DENY),
+        "open": _choose(1, unwritable, _DENY, _ALLOW, mask=mask),
+        "openat": _choose(2, unwritable, _DENY, _ALLOW, mask=mask),
+        "openat2": _answer(_FAIL | errno.ENOSYS),
+    }
+
+
+def _answer(action: int) -> _Code:
+    return [(_RETURN, 0, 0, action)]
+
+
+def _choose(index: int, values: list[int], match: int, other: int, mask: int = 0xFFFFFFFF) -> _Code:
+    """Answer by the low half of an argument, which is all that these calls read of it."""
+    load = [(_LOAD, 0, 0, 16 + 8 * index), (_AND, 0, 0, mask)]
+    tests = [(_IF_EQUAL, len(values) - place, 0, value) for place, value in enumerate(values)]
+    return load + tests + _answer(other) + _answer(match)

@@ -1,0 +1,182 @@
+"""Which walls this sandbox can put around a run, whether they suffice, and putting them up."""
+
+from __future__ import annotations
+
+import os
+import signal
+import struct
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from runner_source import folders, linux
+from runner_source.confinement import landlock, mounts, seccomp
+from runner_source.policy import Policy
+
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_OWN_PART_OF_PROC = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
+_CAPABILITY_VERSION, _CAP_DAC_READ_SEARCH = 0x20080522, 1 << 2
+_REMEDIES = (
+    "Install bubblewrap or use a Linux kernel with Landlock (5.13 or later), run inside a "
+    'container that has either, use the "e2b" provider, or, for code that you trust, ask for no '
+    'isolation by name with the "unconfined" provider'
+)
+
+
+class IsolationError(Exception):
+    """A program could not be kept from the host."""
+
+
+class Walls(NamedTuple):
+    policy: Policy
+    readable: list[str]
+    adopts_orphans: bool = False
+    private_mounts: bool = False
+    landlock_abi: int = 0
+    seccomp: bool = False
+    scaffolding_bytes: int = 0
+    """What the mount points in a run's folder count for. They are not the program's."""
+
+    @property
+    def names(self) -> list[str]:
+        built = {
+            "unconfined": self.policy.unconfined,
+            "mount-namespace": self.private_mounts,
+            "landlock": self.landlock_abi,
+            "seccomp": self.seccomp,
+        }
+        return [name for name, present in built.items() if present]
+
+    def adopt_orphans(self) -> None:
+        """Keep this process's descendants beneath it, even those that fork twice to get away."""
+        if self.adopts_orphans:
+            linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+
+    def enclose(self, run_folder: str) -> tuple[str, int | None]:
+        """Confine this process. Return its folder as it now sees it, and the broker's listener."""
+        if self.policy.unconfined:
+            return run_folder, None
+        self.adopt_orphans()
+        with suppress(OSError):
+            linux.prctl(linux.PR_SET_DUMPABLE, 1)  # so that the supervisor can look inside
+            with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+                file.write(b"1000")
+        if self.private_mounts:
+            mounts.enter(run_folder, self.readable)
+            run_folder = mounts.TEMPORARY
+        if self.names:
+            linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+            self._drop_capabilities()
+            linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        if self.landlock_abi:
+            whole = self.private_mounts and self.policy.hides_host
+            landlock.restrict(
+                self.landlock_abi,
+                readable=["/"] if whole else [*self.readable, *_OWN_PART_OF_PROC],
+                writable=[run_folder, *_DEVICES],
+            )
+        return run_folder, seccomp.install(self.filter()) if self.seccomp else None
+
+    def filter(self) -> list[tuple[int, int, int, int]]:
+        return seccomp.build(
+            network=self.policy.network,
+            unix_sockets=self.landlock_abi >= landlock.VERSION_WITH_UNIX_SOCKETS
+            or self.policy.blocks_network
+            or self.policy.readable is None,
+            read_only_mounts=self.private_mounts,
+            abi=self.landlock_abi,
+        )
+
+    def _drop_capabilities(self) -> None:
+        # Root's interpreter may be in another user's home. Landlock bounds what this can read.
+        header = struct.pack("Ii", _CAPABILITY_VERSION, 0)
+        if self.landlock_abi and not self.private_mounts:
+            with suppress(PermissionError):
+                kept = _CAP_DAC_READ_SEARCH
+                linux.call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+                return
+        linux.call("capset", header, bytes(24))
+
+
+def survey(policy: Policy) -> Walls:
+    """Find the strongest walls that really work here. Raise `IsolationError` if they fall short."""
+    if policy.unconfined:
+        return Walls(policy, [])
+    walls = Walls(policy, _readable_paths(policy))
+    with suppress(OSError):
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        walls = walls._replace(adopts_orphans=True)
+        # Keeps programs out of this process's memory and descriptors, and the fork server's.
+        linux.prctl(linux.PR_SET_DUMPABLE, 0)
+
+    strongest = walls._replace(private_mounts=True, landlock_abi=landlock.version(), seccomp=True)
+    additions: list[Callable[[Walls], Walls]] = [
+        lambda walls: walls._replace(landlock_abi=strongest.landlock_abi),
+        lambda walls: walls._replace(seccomp=True),
+        lambda walls: walls._replace(private_mounts=True),
+    ]
+    if proven := _try(strongest):
+        walls = proven
+    else:
+        for add in additions:
+            walls = _try(add(walls)) or walls
+
+    missing = []
+    if not (policy.hides_host or walls.landlock_abi):
+        missing.append("Landlock")
+    if not (walls.seccomp or (policy.hides_host and (policy.blocks_network or policy.network))):
+        missing.append("seccomp")
+    if missing:
+        raise IsolationError(
+            f"isolation is not available: this system offers no {' and no '.join(missing)}, and "
+            f"nothing else here keeps a program from the host's files and network. {_REMEDIES}"
+        )
+    return walls
+
+
+def _try(walls: Walls) -> Walls | None:
+    """Put the walls up in a throwaway process, and see that Python could still work there."""
+    run_folder = tempfile.mkdtemp(dir=walls.policy.folder)
+    needed = [sys.executable, os.path.dirname(os.__file__), *walls.policy.read_only]
+    needed = [path for path in needed if os.path.exists(path)]
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            own_folder, _ = walls.enclose(run_folder)
+            for path in [own_folder, *needed]:
+                os.stat(path)
+            status = 0
+        finally:
+            os._exit(status)
+    works = os.waitpid(pid, 0)[1] == 0
+    scaffolding_bytes = folders.remove(run_folder)
+    return walls._replace(scaffolding_bytes=scaffolding_bytes) if works else None
+
+
+def _readable_paths(policy: Policy) -> list[str]:
+    if policy.readable is None:
+        # The interpreter is named in case it is under /tmp, which a run's own folder covers.
+        paths = [sys.prefix, sys.base_prefix]
+        paths += [f"/{name}" for name in os.listdir("/") if name not in ("dev", "tmp")]
+    else:
+        paths = [*policy.readable, "/proc"] if policy.hides_host else policy.readable
+    return [part for path in [*paths, *policy.read_only] for part in _around(path, policy.folder)]
+
+
+def _around(path: str, sandbox_folder: str) -> list[str]:
+    """Split a folder that holds ours, or /tmp, into parts that leave out every run's files."""
+    real = os.path.realpath(path)
+    if not any(mounts.is_within(inner, real) for inner in (sandbox_folder, mounts.TEMPORARY)):
+        return [path]
+    if real == sandbox_folder:
+        return []
+    with os.scandir(path) as entries:
+        return [
+            part
+            for entry in entries
+            if not entry.name.startswith("remote-runtime-") and not entry.is_symlink()
+            for part in _around(entry.path, sandbox_folder)
+        ]

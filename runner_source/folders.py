@@ -1,0 +1,106 @@
+"""Measuring and removing folders that a program may have made as awkward as it could.
+
+The walk holds one descriptor and does not recurse, so no depth defeats it. It follows no link.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+ENTRY_BYTES = 4096
+"""The least that an entry counts for, which also bounds the number of entries."""
+
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def measure(path: str, pids: Iterable[int] = ()) -> int:
+    """Return the bytes under `path`, plus those of deleted files that `pids` hold open."""
+    sizes: dict[tuple[int, int], int] = {}
+    entries = 0
+    with suppress(OSError):  # it is changing under us; the next look will see the rest
+        for _, _, status in _walk(path):
+            entries += 1
+            sizes[status.st_dev, status.st_ino] = _extra_bytes(status)
+    for pid in pids:
+        with suppress(OSError):
+            for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    status = os.stat(f"/proc/{pid}/fd/{descriptor}")
+                    if stat.S_ISREG(status.st_mode) and status.st_nlink == 0:
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
+    return entries * ENTRY_BYTES + sum(sizes.values())
+
+
+def remove(path: str) -> int:
+    """Remove what can be removed of `path`, and return the bytes that it held."""
+    total = 0
+    with suppress(OSError):
+        for folder, name, status in _walk(path):
+            # Of several links to one file, the last is charged for the contents.
+            is_folder = stat.S_ISDIR(status.st_mode)
+            total += ENTRY_BYTES + (_extra_bytes(status) if status.st_nlink <= 1 else 0)
+            with suppress(OSError):
+                (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+        os.rmdir(path)
+    return total
+
+
+def _extra_bytes(status: os.stat_result) -> int:
+    return max(0, status.st_blocks * 512 - ENTRY_BYTES) if stat.S_ISREG(status.st_mode) else 0
+
+
+def _walk(path: str) -> Iterator[tuple[int, str, os.stat_result]]:
+    """Yield each entry's open folder, name and status; a folder comes after its contents."""
+    here = _enter(path, None)
+    try:
+        trail = [(os.listdir(here), path, os.fstat(here))]
+        while True:
+            names, folder_name, folder_status = trail[-1]
+            if names:
+                name = names.pop()
+                try:
+                    status = os.stat(name, dir_fd=here, follow_symlinks=False)
+                    inner = _enter(name, here) if stat.S_ISDIR(status.st_mode) else None
+                except OSError:
+                    continue
+                if inner is None:
+                    yield here, name, status
+                else:
+                    os.close(here)
+                    here = inner
+                    trail.append((os.listdir(here), name, os.fstat(here)))
+            elif len(trail) == 1:
+                return
+            else:
+                trail.pop()
+                inner, here = here, os.open("..", _OPEN_FOLDER, dir_fd=here)
+                os.close(inner)
+                if not os.path.samestat(os.fstat(here), trail[-1][2]):
+                    return  # the folder was moved, so ".." led somewhere else
+                yield here, folder_name, folder_status
+    finally:
+        os.close(here)
+
+
+def _enter(name: str, folder: int | None) -> int:
+    """Open a folder, giving its owner back any access that was taken away."""
+    try:
+        opened = os.open(name, _OPEN_FOLDER, dir_fd=folder)
+    except PermissionError:
+        if hasattr(os, "O_PATH"):
+            handle = os.open(name, os.O_PATH | _OPEN_FOLDER, dir_fd=folder)
+            try:
+                os.chmod(f"/proc/self/fd/{handle}", stat.S_IRWXU)
+            finally:
+                os.close(handle)
+        else:
+            os.chmod(name, stat.S_IRWXU, dir_fd=folder, follow_symlinks=False)
+        opened = os.open(name, _OPEN_FOLDER, dir_fd=folder)
+    with suppress(OSError):
+        mode = stat.S_IMODE(os.fstat(opened).st_mode)
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(opened, mode | stat.S_IRWXU)
+    return opened

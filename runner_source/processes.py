@@ -1,0 +1,143 @@
+"""Finding, measuring and ending process trees."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_HAS_PROC = os.path.exists("/proc/self/stat")
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    alive: bool
+    """False for one that has exited and waits to be reaped."""
+    threads: int
+    cpu_seconds: float
+    reaped_cpu_seconds: float
+    resident_bytes: int
+
+
+def tree(root: int, *, adopts: bool) -> list[Process]:
+    """List `root` and its descendants, parents first.
+
+    If `root` adopts its orphans, that is all of them. If not, its process group stands in.
+    """
+    if adopts and _LISTS_CHILDREN:
+        return _walk([root], _read_process, children)
+    table = {process.pid: process for process in _all_processes()}
+    by_parent: dict[int, list[int]] = {}
+    for process in table.values():
+        by_parent.setdefault(process.parent, []).append(process.pid)
+    roots = [root, *(process.pid for process in table.values() if process.group == root)]
+    return _walk(roots, table.get, lambda pid: by_parent.get(pid, []))
+
+
+def children(pid: int) -> list[int]:
+    if not _LISTS_CHILDREN:
+        return [process.pid for process in _all_processes() if process.parent == pid]
+    found: list[int] = []
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+    return found
+
+
+def proportional_bytes(process: Process) -> int:
+    """Resident memory, with each shared page split between the processes that share it."""
+    for line in _read(f"/proc/{process.pid}/smaps_rollup").splitlines():
+        if line.startswith(b"Pss:"):
+            return int(line.split()[1]) * 1024
+    fresh = _read_process(process.pid) if _HAS_PROC else process
+    return fresh.resident_bytes if fresh else 0
+
+
+def kill(pids: Iterable[int]) -> None:
+    """A negative number stands for a process group."""
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def end_children(patience_seconds: float) -> None:
+    """Kill and reap this process's children, and the orphans that it adopts meanwhile."""
+    deadline = time.monotonic() + patience_seconds
+    with suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            kill(children(os.getpid()))
+            time.sleep(0.001)
+
+
+def _walk(
+    roots: list[int],
+    describe: Callable[[int], Process | None],
+    children_of: Callable[[int], list[int]],
+) -> list[Process]:
+    found: dict[int, Process] = {}
+    queue = list(roots)
+    for pid in queue:
+        process = None if pid in found else describe(pid)
+        if process is not None:
+            found[pid] = process
+            queue += children_of(pid)
+    return list(found.values())
+
+
+def _all_processes() -> list[Process]:
+    if _HAS_PROC:
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        return [process for process in map(_read_process, pids) if process is not None]
+    columns = [f"-o{name}=" for name in ("pid", "ppid", "pgid", "stat", "time", "rss")]
+    listing = subprocess.run(["ps", "-A", *columns], capture_output=True, text=True).stdout
+    return [
+        Process(int(pid), int(up), int(group), state[0] != "Z", 1, _clock(cpu), 0, int(kib) * 1024)
+        for pid, up, group, state, cpu, kib in map(str.split, listing.splitlines())
+    ]
+
+
+def _clock(text: str) -> float:
+    """Read `[[days-]hours:]minutes:seconds`."""
+    parts = reversed(text.replace("-", ":").split(":"))
+    return sum(float(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
+
+
+def _read_process(pid: int) -> Process | None:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    user, system, reaped_user, reaped_system = (int(n) / _TICKS_A_SECOND for n in fields[11:15])
+    threads, pages = int(fields[17]), int(fields[21])
+    if fields[0] == b"Z" and threads > 1:  # only its first thread has exited
+        with suppress(OSError, IndexError):
+            last = max(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: tid != pid)
+            pages = int(_read(f"/proc/{pid}/task/{last}/statm").split()[1])
+    return Process(
+        pid=pid,
+        parent=int(fields[1]),
+        group=int(fields[2]),
+        alive=fields[0] != b"Z" or threads > 1,
+        threads=threads,
+        cpu_seconds=user + system,
+        reaped_cpu_seconds=reaped_user + reaped_system,
+        resident_bytes=pages * _PAGE_BYTES,
+    )
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:  # the process has gone
+        return b""
