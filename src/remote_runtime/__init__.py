@@ -1,1 +1,35 @@
 """Run model-written code in a sandbox, with functions that stay on the host."""
+
+from remote_runtime.abort import AbortSignal
+from remote_runtime.bindings import Namespace
+from remote_runtime.configuration import ConfigurationError
+from remote_runtime.limits import Limits
+from remote_runtime.protocol.endings import ErrorKind, Phase
+from remote_runtime.results import (
+    CallRecord,
+    LogEntry,
+    RunError,
+    RunFailedError,
+    RunResult,
+    Usage,
+)
+from remote_runtime.runtime import Runtime, RuntimeClosedError
+from remote_runtime.sync import SyncRuntime
+
+__all__ = [
+    "AbortSignal",
+    "CallRecord",
+    "ConfigurationError",
+    "ErrorKind",
+    "Limits",
+    "LogEntry",
+    "Namespace",
+    "Phase",
+    "RunError",
+    "RunFailedError",
+    "RunResult",
+    "Runtime",
+    "RuntimeClosedError",
+    "SyncRuntime",
+    "Usage",
+]

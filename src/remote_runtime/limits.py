@@ -1,7 +1,7 @@
 """The limits of one run."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter
 
@@ -67,9 +67,8 @@ class Limits(BaseModel):
     disk_bytes: Size = 2**30
     """Everything in the working and temporary folders."""
 
-    def _overridden_by(self, other: "Limits | None") -> Self:
-        if other is None:
-            return self
-        if not isinstance(other, Limits):
-            raise TypeError(f"limits must be a Limits, not {type(other).__name__}")
-        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+def fields_set_in(limits: Limits | None) -> dict[str, Any]:
+    if not isinstance(limits, Limits | None):
+        raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
+    return limits.model_dump(exclude_unset=True) if limits else {}

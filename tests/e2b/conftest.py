@@ -7,7 +7,6 @@ import pytest
 from remote_runtime.providers.e2b import E2BProvider
 from remote_runtime.providers.seam import NAME_PREFIX, Process, Sandbox, SandboxSpec
 from tests.support.e2b_standin import StandIn
-from tests.support.e2b_standin.fixture import e2b_standin  # noqa: F401
 
 
 def new_spec(**fields: object) -> SandboxSpec:
@@ -36,7 +35,7 @@ def short_pauses(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 @pytest.fixture
-async def sandbox(e2b_standin: StandIn, spec: SandboxSpec) -> AsyncIterator[Sandbox]:  # noqa: F811
+async def sandbox(e2b_standin: StandIn, spec: SandboxSpec) -> AsyncIterator[Sandbox]:
     provider = E2BProvider()
     yield await provider.create(spec)
     await provider.destroy(spec.name)

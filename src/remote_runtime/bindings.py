@@ -1,0 +1,129 @@
+"""The host's functions, under the names by which a program knows them."""
+
+import functools
+import inspect
+import keyword
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+Function = Callable[..., Any]
+
+# The same bindings must serve a program in either language.
+_RESERVED = frozenset(
+    """arguments await break case catch class console const continue debugger default delete do
+    else enum eval export extends false finally for function if implements import in instanceof
+    interface let new null package private protected public return static super switch this throw
+    true try typeof undefined var void while with yield""".split()  # noqa: SIM905
+)
+_BUILT_INTO_ERRORS = frozenset(
+    [*dir(Exception), "message", "name", "stack", "cause", "constructor", "toString", "valueOf"]
+)
+
+
+class Namespace:
+    """Functions under one name, whose failures may raise an error class of their own.
+
+    The program can catch `error_class` by name, and finds the name of the failing function in the
+    error's `error_attribute`.
+    """
+
+    def __init__(
+        self,
+        functions: Mapping[str, Function],
+        *,
+        error_class: str | None = None,
+        error_attribute: str = "member",
+    ) -> None:
+        if not isinstance(functions, Mapping):
+            raise TypeError(f"functions must be a mapping, not {type(functions).__name__}")
+        for member, function in functions.items():
+            if not isinstance(member, str) or not member:
+                raise ValueError(f"a function's name must be non-empty text, not {member!r}")
+            if not callable(function):
+                raise TypeError(f"{member!r} must be a function, not {type(function).__name__}")
+        if error_class is not None:
+            _check_name(error_class, "error class")
+        if not isinstance(error_attribute, str) or not error_attribute:
+            raise ValueError("error_attribute must be non-empty text")
+        if error_attribute in _BUILT_INTO_ERRORS or _is_dunder(error_attribute):
+            raise ValueError(
+                f"error_attribute {error_attribute!r} would shadow what errors have built in; "
+                "choose another, such as 'member'"
+            )
+        self.functions: Mapping[str, Function] = MappingProxyType(dict(functions))
+        self.error_class = error_class
+        self.error_attribute = error_attribute
+
+    def __repr__(self) -> str:
+        return f"Namespace({list(self.functions)}, error_class={self.error_class!r})"
+
+
+Bindings = Mapping[str, Function | Mapping[str, Function] | Namespace]
+
+
+class BindingTable:
+    """Checked bindings: looked up by the host, and described to the worker."""
+
+    def __init__(self, bindings: Bindings | None, input_names: Iterable[str] = ()) -> None:
+        if not isinstance(bindings, Mapping | None):
+            raise TypeError(f"bindings must be a mapping, not {type(bindings).__name__}")
+        self.functions: dict[tuple[str, str | None], Function] = {}
+        self.descriptions: list[dict[str, object]] = []
+        self._names = {"HostError"}
+        for name, binding in (bindings or {}).items():
+            _check_name(name, "binding")
+            self._claim(name)
+            self._add(name, binding)
+        for name in input_names:
+            _check_name(name, "input", reserved=frozenset())
+            self._claim(name)
+
+    def _add(self, name: str, binding: Function | Mapping[str, Function] | Namespace) -> None:
+        description: dict[str, object] = {"name": name, "members": None}
+        if isinstance(binding, Mapping):
+            binding = Namespace(binding)
+        if isinstance(binding, Namespace):
+            if binding.error_class is not None:
+                self._claim(binding.error_class)
+            functions = binding.functions
+            self.functions |= {(name, member): functions[member] for member in functions}
+            description["members"] = {member: is_async(functions[member]) for member in functions}
+            description["error_class"] = binding.error_class
+            description["error_attribute"] = binding.error_attribute
+        elif callable(binding):
+            self.functions[name, None] = binding
+            description |= {"async": is_async(binding), "error_class": None}
+            description["error_attribute"] = "member"
+        else:
+            raise TypeError(
+                f"binding {name!r} must be a function, a mapping of functions or a Namespace, "
+                f"not {type(binding).__name__}; pass data through `inputs`"
+            )
+        self.descriptions.append(description)
+
+    def _claim(self, name: str) -> None:
+        if name in self._names:
+            raise ValueError(f"the name {name!r} is used twice in the program; choose another")
+        self._names.add(name)
+
+
+def is_async(function: Function) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _check_name(name: object, role: str, reserved: frozenset[str] = _RESERVED) -> None:
+    # Python normalises the identifiers in a program, so no other spelling could ever be reached.
+    if not (
+        isinstance(name, str) and name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+    ):
+        raise ValueError(f"the {role} name {name!r} is not an identifier")
+    if keyword.iskeyword(name) or name in reserved or _is_dunder(name):
+        raise ValueError(f"the {role} name {name!r} is reserved; choose another")
+
+
+def _is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")

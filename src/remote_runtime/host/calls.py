@@ -1,0 +1,208 @@
+"""A run's calls to the host's functions: counted, bounded, made, answered and recorded."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from remote_runtime.bindings import is_async
+from remote_runtime.host.request import Request
+from remote_runtime.host.threads import HostThreads
+from remote_runtime.protocol.flow import WINDOW_BYTES, Lane
+from remote_runtime.protocol.frames import FrameType
+from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.run_state import Call
+from remote_runtime.protocol.values import (
+    MalformedValueError,
+    TooLargeError,
+    UncarryableError,
+    decode_value,
+    encode_value,
+    well_formed,
+)
+from remote_runtime.results import CallRecord
+
+_ERROR_CHARS = 64 * 1024
+_RECORDED_CHARS = 1000
+_WAITING_OVERHEAD_BYTES = 128  # what a waiting call costs us besides its body
+_CANCEL_SECONDS = 1
+
+
+@dataclass
+class _Entry:
+    name: str
+    began: float = field(default_factory=time.monotonic)
+    record: CallRecord | None = None
+
+    def settle(self, outcome: Any, error: str | None = None) -> CallRecord:
+        if self.record is None:
+            self.record = CallRecord(
+                name=self.name[:_RECORDED_CHARS],
+                outcome=outcome,
+                error=error and error[:_RECORDED_CHARS],
+                seconds=time.monotonic() - self.began,
+            )
+        return self.record
+
+
+class HostCalls:
+    def __init__(self, request: Request, lane: Lane, threads: HostThreads) -> None:
+        self._request = request
+        self._limits = request.limits
+        self._lane = lane
+        self._threads = threads
+        self._context = contextvars.copy_context()
+        self._entries: list[_Entry] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._waiting: deque[Call] = deque()
+        self._waiting_bytes = 0
+        self._withheld_bytes = 0
+        self._in_progress = 0
+        self._stopped = False
+
+    def submit(self, call: Call) -> None:
+        self._waiting.append(call)
+        self._waiting_bytes += _weight(call)
+        self._advance()
+
+    def acknowledge(self, received_bytes: int) -> bool:
+        """Give the sandbox credit to send more, unless too much already waits.
+
+        Return false if it has gone on sending far beyond its credit.
+        """
+        self._withheld_bytes += received_bytes
+        if self._waiting_bytes <= self._limits.message_bytes:
+            self._lane.acknowledge(self._withheld_bytes)
+            self._withheld_bytes = 0
+        return self._withheld_bytes <= 8 * WINDOW_BYTES  # the window, and a run's last drain
+
+    def stop(self) -> None:
+        """Make no more calls, cancel those in progress, and drop any reply that still comes."""
+        if not self._stopped:
+            self._stopped = True
+            self._waiting.clear()
+            self._waiting_bytes = 0
+            self.acknowledge(0)
+            for entry in self._entries:
+                entry.settle("cancelled")
+            for task in self._tasks:
+                task.cancel()
+
+    async def close(self) -> list[CallRecord]:
+        self.stop()
+        if self._tasks:  # a function that will not be cancelled is not waited for
+            await asyncio.wait(self._tasks, timeout=_CANCEL_SECONDS)
+        return [entry.settle("cancelled") for entry in self._entries]
+
+    def _advance(self) -> None:
+        while self._waiting and self._in_progress < self._limits.parallel_calls:
+            call = self._waiting.popleft()
+            self._waiting_bytes -= _weight(call)
+            self._in_progress += 1
+            self._begin(call)
+        self.acknowledge(0)
+
+    def _begin(self, call: Call) -> None:
+        if len(self._entries) >= self._limits.calls:
+            # Not recorded, or the record would have no bound.
+            problem = f"the program has used its budget of {self._limits.calls} host calls (calls)"
+            self._reply(call.id, MessageKind.REPLY_ERROR, encode_value(problem))
+            return
+        entry = _Entry("?")
+        self._entries.append(entry)
+        try:
+            invoke = self._look_up(call, entry)
+        except LookupError as error:
+            self._refuse(call.id, entry, str(error))
+            return
+        task = asyncio.create_task(self._make(call.id, entry, invoke), context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _look_up(self, call: Call, entry: _Entry) -> Callable[[], object]:
+        if call.body is None:
+            raise LookupError(self._too_large("arguments are"))
+        try:
+            content = decode_value(call.body, envelope=2)
+        except MalformedValueError:
+            content = None
+        match content:
+            case {
+                "name": str(name),
+                "member": str() | None as member,
+                "args": list(args),
+                "kwargs": dict(kwargs),
+            }:
+                entry.name = name if member is None else f"{name}.{member}"
+                if (function := self._request.bindings.functions.get((name, member))) is None:
+                    raise LookupError(f"there is no host function {entry.name!r:.200}")
+                return functools.partial(function, *args, **kwargs)
+        raise LookupError("the call is malformed")
+
+    async def _make(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
+        try:
+            value = invoke() if is_async(invoke) else await self._threads.run(invoke)
+            if inspect.isawaitable(value):
+                value = await value
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # SystemExit too: a tool's `sys.exit` must not end the host
+            self._refuse(call_id, entry, _message_of(error))
+            return
+        try:
+            body = encode_value(
+                value,
+                name=f"{entry.name}()",
+                strict=self._request.strict,
+                max_bytes=self._limits.message_bytes,
+            )
+        except TooLargeError:
+            self._refuse(call_id, entry, self._too_large("reply is"))
+        except Exception as error:
+            unexpected = not isinstance(error, UncarryableError)
+            self._refuse(
+                call_id, entry, f"the reply failed: {error!r}" if unexpected else str(error)
+            )
+        else:
+            entry.settle("ok")
+            self._reply(call_id, MessageKind.REPLY, body)
+
+    def _refuse(self, call_id: int, entry: _Entry, problem: str) -> None:
+        problem = well_formed(problem[:_ERROR_CHARS])
+        entry.settle("error", problem)
+        self._reply(call_id, MessageKind.REPLY_ERROR, encode_value(problem))
+
+    def _reply(self, call_id: int, kind: MessageKind, body: bytes) -> None:
+        if not self._stopped:
+            # The call keeps its place until the reply has left, which bounds the unread replies.
+            self._lane.send(FrameType.DATA, encode_message(kind, body, call_id), self._on_replied)
+
+    def _on_replied(self) -> None:
+        self._in_progress -= 1
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._advance)
+
+    def _too_large(self, subject: str) -> str:
+        return f"the {subject} over the limit of {self._limits.message_bytes} bytes (message_bytes)"
+
+
+def _weight(call: Call) -> int:
+    return len(call.body or b"") + _WAITING_OVERHEAD_BYTES
+
+
+def _message_of(error: BaseException) -> str:
+    """What the program is told. The host's traceback stays on the host."""
+    name = type(error).__name__
+    try:
+        message = str(error)
+    except Exception:
+        return name
+    # These carry only a key or a status, which means nothing without the name.
+    if message and isinstance(error, KeyError | SystemExit):
+        return f"{name}: {message}"
+    return message or name

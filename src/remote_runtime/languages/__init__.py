@@ -1,0 +1,1 @@
+"""Preparing source on the host."""

@@ -1,0 +1,150 @@
+"""A child process on three pipes.
+
+This is not asyncio's subprocess, whose pipes a forked copy of the host would keep open, so that
+the runner could not tell that the host had died.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from remote_runtime.providers.seam import STDERR_TAIL_CHARS, Process, ProviderError
+
+_READ_BYTES = 256 * 1024
+_GRACE_SECONDS = 1.0
+
+_open_processes: "weakref.WeakSet[LocalProcess]" = weakref.WeakSet()
+
+
+class LocalProcess(Process):
+    def __init__(self, argv: Sequence[str], environment: Mapping[str, str]) -> None:
+        try:
+            self._child = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                cwd="/",
+                env=environment,
+                start_new_session=True,  # no terminal, so Ctrl-C reaches the host alone
+            )
+        except (OSError, ValueError) as error:
+            raise ProviderError(f"could not start {argv[0]}: {error}") from error
+        stdin, stdout, stderr = self._child.stdin, self._child.stdout, self._child.stderr
+        assert stdin and stdout and stderr  # noqa: PT018
+        self._stdin, self._stdout, self._stderr = self._pipes = stdin, stdout, stderr
+        for pipe in self._pipes:
+            os.set_blocking(pipe.fileno(), False)
+        self._loop = asyncio.get_running_loop()
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._tail = b""
+        self._stderr_ended = asyncio.Event()
+        self._loop.add_reader(stderr.fileno(), self._read_stderr)
+        _open_processes.add(self)
+
+    async def read(self) -> bytes:
+        while not self._stdout.closed:
+            try:
+                return os.read(self._stdout.fileno(), _READ_BYTES)
+            except BlockingIOError:
+                await self._until_ready(self._stdout.fileno(), to_write=False)
+            except OSError as error:
+                raise ProviderError(f"could not read from the process: {error}") from error
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(self._stdin.fileno(), rest) :]
+            except BlockingIOError:
+                await self._until_ready(self._stdin.fileno(), to_write=True)
+            except (OSError, ValueError) as error:
+                raise ProviderError(f"could not write to the process: {error}") from error
+
+    @property
+    def stderr_tail(self) -> str:
+        return self._tail.decode(errors="replace")
+
+    async def wait(self) -> int:
+        # Stderr ends as the process does, so there is seldom more than one pause here.
+        pause = 0.0005
+        while (status := self._child.poll()) is None:
+            if self._stderr_ended.is_set():
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, 0.1)
+            else:
+                await self._stderr_ends_within(0.1)
+        self._read_stderr()
+        return status
+
+    async def terminate(self) -> None:
+        self._close_pipe(self._stdin)
+        if self._child.poll() is None:
+            with suppress(OSError):
+                os.killpg(self._child.pid, signal.SIGCONT)
+            if not await self._stderr_ends_within(_GRACE_SECONDS):
+                # This process alone: what it started sees it go, and cleans up after it.
+                self._child.kill()
+        await self.wait()
+        self._close_pipe(self._stdout)
+
+    async def is_gone_within(self, seconds: float) -> bool:
+        """Whether all that held its stderr has exited. The runner holds it until runs are gone."""
+        return await self._stderr_ends_within(seconds)
+
+    async def _stderr_ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._stderr_ended.wait()
+        return self._stderr_ended.is_set()
+
+    async def _until_ready(self, descriptor: int, *, to_write: bool) -> None:
+        ready = self._waiting[descriptor] = self._loop.create_future()
+        (self._loop.add_writer if to_write else self._loop.add_reader)(
+            descriptor, self._stop_waiting, descriptor
+        )
+        try:
+            await ready
+        finally:
+            if self._waiting.get(descriptor) is ready:
+                self._stop_waiting(descriptor)
+
+    def _stop_waiting(self, descriptor: int) -> None:
+        self._loop.remove_reader(descriptor)
+        self._loop.remove_writer(descriptor)
+        ready = self._waiting.pop(descriptor, None)
+        if ready is not None and not ready.done():
+            ready.set_result(None)
+
+    def _close_pipe(self, pipe: IO[bytes]) -> None:
+        if not pipe.closed:
+            self._stop_waiting(pipe.fileno())
+            pipe.close()
+
+    def _read_stderr(self) -> None:
+        if self._stderr.closed:
+            return
+        with suppress(BlockingIOError):
+            data = os.read(self._stderr.fileno(), _READ_BYTES)
+            self._tail = (self._tail + data)[-STDERR_TAIL_CHARS:]
+            if not data:
+                self._close_pipe(self._stderr)
+                self._stderr_ended.set()
+
+
+def _let_go_after_fork() -> None:
+    for process in _open_processes:
+        process._child.returncode = 0  # it is the parent's to wait for
+        for pipe in process._pipes:
+            pipe.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_after_fork)

@@ -1,0 +1,158 @@
+"""A local sandbox is a private folder, and the processes started for it."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from remote_runtime.configuration import configure
+from remote_runtime.providers.local import bubblewrap, visibility
+from remote_runtime.providers.local.process import LocalProcess
+from remote_runtime.providers.seam import Enclosure, Provider, ProviderError, Sandbox, SandboxSpec
+
+_EXIT_SECONDS = 10
+
+
+class _Settings(BaseModel):
+    bubblewrap: bool | None = None
+
+
+class _LocalSandbox(Sandbox):
+    def __init__(self, name: str) -> None:
+        self.id = name
+        self.folder = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
+        self.python = sys.executable
+        self.enclosure = Enclosure(unconfined=True)
+        self.launcher: list[str] = []
+        self._processes: list[LocalProcess] = []
+        os.mkdir(self.folder, 0o700)
+
+    async def write_file(self, name: str, data: bytes) -> None:
+        try:
+            self.store(name, data)
+        except OSError as error:
+            raise ProviderError(f"could not write to {self.folder}: {error}") from error
+
+    def store(self, name: str, data: bytes) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+        with open(os.open(os.path.join(self.folder, name), flags, 0o600), "wb") as file:
+            file.write(data)
+
+    async def spawn(self, argv: Sequence[str]) -> LocalProcess:
+        self._processes.append(
+            LocalProcess([*self.launcher, *argv], visibility.clean_environment())
+        )
+        return self._processes[-1]
+
+    async def remove(self) -> None:
+        for process in self._processes:
+            await process.terminate()
+            if not await process.is_gone_within(_EXIT_SECONDS):
+                raise ProviderError(f"a process of {self.id} is still running")
+        try:
+            with suppress(FileNotFoundError):  # the runner removes it, unless it was killed
+                shutil.rmtree(self.folder)
+        except (OSError, RecursionError) as error:
+            raise ProviderError(f"could not remove {self.folder}: {error}") from error
+
+
+class _FolderProvider(Provider):
+    def __init__(self) -> None:
+        self._sandboxes: dict[str, _LocalSandbox] = {}
+
+    async def list(self) -> Sequence[str]:
+        return [*self._sandboxes]
+
+    async def destroy(self, name: str) -> None:
+        if sandbox := self._sandboxes.get(name):
+            await sandbox.remove()
+            self._sandboxes.pop(name, None)
+
+    def _make(self, spec: SandboxSpec) -> _LocalSandbox:
+        if os.name != "posix":
+            raise ProviderError(
+                'programs cannot run locally on this system; use a Linux container or "e2b"'
+            )
+        try:
+            sandbox = self._sandboxes[spec.name] = _LocalSandbox(spec.name)
+            # Keeps the folder from looking finished with until the runner has emptied it.
+            sandbox.store(".in-use", b"")
+        except OSError as error:
+            raise ProviderError(
+                f"could not make the sandbox's folder: {error}; set TMPDIR to a writable folder"
+            ) from error
+        return sandbox
+
+
+class UnconfinedProvider(_FolderProvider):
+    """Runs programs with this user's full access to files and network. For trusted code only."""
+
+    name = "unconfined"
+
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        return self._make(spec)
+
+
+class LocalProvider(_FolderProvider):
+    """Runs programs on this machine, with the host's interpreter and packages, read-only.
+
+    `bubblewrap`: true requires it, false never uses it, and by default it is used if it works.
+    """
+
+    name = "local"
+
+    def __init__(self, *, bubblewrap: bool | None = None) -> None:
+        super().__init__()
+        self._settings = configure(_Settings, {"bubblewrap": bubblewrap}, group="local")
+
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        _check_grants(spec)
+        sandbox = self._make(spec)
+        readable = visibility.readable_paths(network=spec.network)
+        sandbox.enclosure = Enclosure(readable=readable)
+        if self._settings.bubblewrap is False:
+            return sandbox
+        problem = await _try_bubblewrap(sandbox, spec, readable)
+        if problem is None:
+            sandbox.enclosure = Enclosure(
+                walls=("bubblewrap",),
+                hides_host=True,
+                # A granted folder may hold a socket, and a read-only mount does not close one.
+                blocks_network=not (spec.network or spec.read_only),
+                readable=readable,
+            )
+        elif self._settings.bubblewrap:
+            raise ProviderError(
+                f"bubblewrap was required, but {problem}. Install or repair it, or drop the "
+                "requirement to use Landlock and seccomp alone"
+            )
+        return sandbox
+
+
+def _check_grants(spec: SandboxSpec) -> None:
+    for path in spec.read_only:
+        if not os.path.exists(path):
+            raise ProviderError(f"the read-only path {path} does not exist; create it or drop it")
+
+
+async def _try_bubblewrap(
+    sandbox: _LocalSandbox, spec: SandboxSpec, readable: Sequence[str]
+) -> str | None:
+    """Use bubblewrap if Python starts under the very arguments it would get; else say why not."""
+    launcher = bubblewrap.command(
+        sandbox.folder, [*readable, *spec.read_only], network=spec.network
+    )
+    if launcher is None:
+        return "bwrap is not on PATH"
+    sandbox.launcher = launcher
+    probe = await sandbox.spawn([sandbox.python, "-I", "-S", "-c", ""])
+    status = await probe.wait()
+    await probe.terminate()
+    if status == 0:
+        return None
+    sandbox.launcher = []
+    return f"it failed here: {probe.stderr_tail.strip()}"

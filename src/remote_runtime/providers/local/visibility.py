@@ -1,0 +1,66 @@
+"""What a local program may read: the system's programs and libraries, and the host's Python."""
+
+import os
+import site
+import sys
+from glob import glob
+
+# Not all of /usr: projects are often deployed to /usr/src, /usr/app or /usr/local/src.
+_SYSTEM_PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+_CONFIGURATION = (
+    *("alternatives", "ld.so.cache", "ld-musl-*", "localtime", "timezone", "os-release"),
+    *("mime.types", "fonts", "matplotlibrc", "python3*", "protocols", "services", "nsswitch.conf"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem"),
+    *("pki/tls/openssl.cnf", "pki/ca-trust", "ca-certificates", "crypto-policies"),
+)
+_NAME_RESOLUTION = ("hosts", "host.conf", "resolv.conf", "gai.conf")
+
+
+def readable_paths(*, network: bool) -> tuple[str, ...]:
+    paths = [f"{root}/{part}" for root in ("", "/usr", "/usr/local") for part in _SYSTEM_PARTS]
+    paths += ["/nix/store", "/sys/devices/system/cpu"]
+    for pattern in _CONFIGURATION + (_NAME_RESOLUTION if network else ()):
+        paths += glob(f"/etc/{pattern}")
+    python_paths = _python_paths()
+    paths += python_paths + [os.path.realpath(path) for path in python_paths]
+    return _outermost([path for path in paths if os.path.exists(path)])
+
+
+def clean_environment() -> dict[str, str]:
+    """Only what the interpreter needs in order to start and to find its packages."""
+    folders = [os.path.dirname(sys.executable), "/usr/local/bin", "/usr/bin", "/bin"]
+    environment = {"PATH": os.pathsep.join(dict.fromkeys(folders)), "LANG": "C.UTF-8"}
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):
+        environment["LD_LIBRARY_PATH"] = libraries
+    if _user_packages():
+        environment["PYTHONUSERBASE"] = site.getuserbase()
+    return environment
+
+
+def _python_paths() -> list[str]:
+    paths = [*site.getsitepackages(), *_user_packages(), os.path.dirname(os.__file__)]
+    for prefix in {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}:
+        # Never the prefix itself, which may be a project's own folder or `~/.local`.
+        parts = ["bin", "lib", "lib64", "pyvenv.cfg"]
+        if os.path.isdir(os.path.join(prefix, "conda-meta")):
+            parts += ["libexec", "share", "ssl"]
+        paths += [os.path.join(prefix, part) for part in parts]
+    hop = sys.executable
+    paths.append(hop)
+    while os.path.islink(hop) and len(paths) < 200:
+        hop = os.path.normpath(os.path.join(os.path.dirname(hop), os.readlink(hop)))
+        paths.append(hop)
+    return paths
+
+
+def _user_packages() -> list[str]:
+    folder = site.getusersitepackages()
+    return [folder] if site.ENABLE_USER_SITE and os.path.isdir(folder) else []
+
+
+def _outermost(paths: list[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    for path in sorted(set(paths)):
+        if not any(path.startswith(outer + os.sep) for outer in kept):
+            kept.append(path)
+    return tuple(kept)

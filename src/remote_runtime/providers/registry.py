@@ -1,0 +1,31 @@
+"""Providers by name: ours, and those that installed packages declare."""
+
+from importlib import import_module
+
+from remote_runtime.providers.seam import Provider
+
+_ENTRY_POINT_GROUP = "remote_runtime.providers"
+_BUILT_IN = {
+    "local": ("local", "LocalProvider"),
+    "unconfined": ("local", "UnconfinedProvider"),
+    "e2b": ("e2b", "E2BProvider"),
+}
+
+
+def provider_named(name: str) -> Provider:
+    """Make the provider called `name`, or raise `LookupError` listing those that there are."""
+    if name in _BUILT_IN:
+        module, attribute = _BUILT_IN[name]
+        provider: Provider = getattr(import_module(f"{__package__}.{module}"), attribute)()
+        return provider
+
+    from importlib.metadata import entry_points
+
+    plugins = {point.name.lower(): point for point in entry_points(group=_ENTRY_POINT_GROUP)}
+    if name not in plugins:
+        known = ", ".join(sorted({*_BUILT_IN, *plugins}))
+        raise LookupError(f"there is no provider {name!r}; choose one of {known}")
+    provider = plugins[name].load()()
+    if not isinstance(provider, Provider):
+        raise LookupError(f"{plugins[name].value}, the provider {name!r}, does not make a Provider")
+    return provider

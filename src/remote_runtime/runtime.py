@@ -1,0 +1,149 @@
+"""The asynchronous front."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from typing import Self, TypedDict, Unpack
+
+from remote_runtime.abort import AbortSignal
+from remote_runtime.bindings import Bindings
+from remote_runtime.configuration import ConfigurationError, configure
+from remote_runtime.host.engine import Engine
+from remote_runtime.host.request import OnLog, prepare
+from remote_runtime.limits import Limits, fields_set_in
+from remote_runtime.providers.registry import provider_named
+from remote_runtime.providers.seam import Provider
+from remote_runtime.results import RunResult
+from remote_runtime.settings import Settings
+
+
+class RuntimeOptions(TypedDict, total=False):
+    """Each is described in docs/configuration.md. `None` leaves it to its variable or default."""
+
+    network: bool | None
+    env: Mapping[str, str] | None
+    read_only: Sequence[str | os.PathLike[str]] | None
+    setup_seconds: float | None
+    heartbeat_seconds: float | None
+    max_concurrent_runs: int | None
+    max_queued_runs: int | None
+    queue_seconds: float | None
+    host_threads: int | None
+
+
+class RuntimeClosedError(RuntimeError):
+    """The runtime was used after it had been closed."""
+
+    def __init__(self, message: str = "this runtime is closed; make a new one") -> None:
+        super().__init__(message)
+
+
+class Runtime:
+    """Runs programs in sandboxes, which it makes on first use and removes when it is closed."""
+
+    def __init__(
+        self,
+        provider: str | Provider | None = None,
+        *,
+        limits: Limits | None = None,
+        **options: Unpack[RuntimeOptions],
+    ) -> None:
+        if unknown := options.keys() - RuntimeOptions.__optional_keys__:
+            known = ", ".join(RuntimeOptions.__annotations__)
+            raise TypeError(f"unknown option {min(unknown)!r}; there are limits, {known}")
+        if not isinstance(provider, str | Provider | None):
+            raise TypeError(f"provider must be a name or a Provider, not {type(provider).__name__}")
+        name = provider.name if isinstance(provider, Provider) else provider
+        self._settings = configure(Settings, {**options, "provider": name})
+        self._limits = configure(Limits, fields_set_in(limits))
+        if not isinstance(provider, Provider):
+            try:
+                provider = provider_named(self._settings.provider)
+            except LookupError as error:
+                source = "REMOTE_RUNTIME_PROVIDER" if provider is None else "provider"
+                raise ConfigurationError(f"{source}: {error}") from None
+        self._provider = provider
+        self._closed = False
+        # By process too: a forked child must neither use its parent's engines nor finalise them.
+        self._engines: dict[tuple[int, asyncio.AbstractEventLoop], Engine] = {}
+
+    @property
+    def limits(self) -> Limits:
+        """The limits of a run that sets none of its own."""
+        return self._limits
+
+    async def run(
+        self,
+        code: str,
+        *,
+        language: str = "python",
+        bindings: Bindings | None = None,
+        inputs: Mapping[str, object] | None = None,
+        limits: Limits | None = None,
+        signal: AbortSignal | None = None,
+        on_log: OnLog | None = None,
+        strict: bool = False,
+        tenant: str | None = None,
+    ) -> RunResult:
+        """Run `code` as a new process in a new, empty folder, and return how it ended.
+
+        This raises only for misuse, before anything has happened, and for the cancellation of the
+        calling task, which ends the run first.
+        """
+        if self._closed:
+            raise RuntimeClosedError
+        request = prepare(
+            code,
+            language=language,
+            bindings=bindings,
+            inputs=inputs,
+            limits=self._limits.model_copy(update=fields_set_in(limits)),
+            signal=signal,
+            on_log=on_log,
+            strict=strict,
+            tenant=tenant,
+        )
+        return await self._engine().run(request)
+
+    async def aclose(self) -> None:
+        """End the live runs, and wait until every sandbox is gone. It may be called again."""
+        self._closed = True
+        here = asyncio.get_running_loop()
+        for loop, engine in self._own_engines():
+            if loop is here:
+                await engine.dispose()
+            elif loop.is_running():
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(engine.dispose(), loop))
+            elif not loop.is_closed():
+                await asyncio.to_thread(loop.run_until_complete, engine.dispose())
+
+    async def __aenter__(self) -> Self:
+        if self._closed:
+            raise RuntimeClosedError
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<Runtime provider={self._provider.name!r}{' closed' * self._closed}>"
+
+    def _engine(self) -> Engine:
+        key = (os.getpid(), asyncio.get_running_loop())
+        if key not in self._engines:
+            self._own_engines()
+            self._engines[key] = Engine(self._provider, self._settings)
+            if self._closed:  # by another thread, just now
+                raise RuntimeClosedError
+        return self._engines[key]
+
+    def _own_engines(self) -> list[tuple[asyncio.AbstractEventLoop, Engine]]:
+        """Those of this process. Any whose loop has closed, taking its sandboxes, are dropped."""
+        own = []
+        for (pid, loop), engine in self._engines.copy().items():
+            if pid == os.getpid() and not loop.is_closed():
+                own.append((loop, engine))
+            elif pid == os.getpid():
+                self._engines.pop((pid, loop), None)
+                engine.release_threads()
+        return own

@@ -1,0 +1,61 @@
+"""A runtime's settings, other than its provider's own."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from remote_runtime.limits import Count, PositiveCount, Seconds
+
+_MAX_ENV_BYTES = 128 * 1024
+
+
+def _parse_env(value: object) -> object:
+    """A variable holds a JSON object, or the names of host variables to pass on."""
+    if not isinstance(value, str):
+        return dict(value) if isinstance(value, Mapping) else value
+    if value.startswith("{"):
+        return json.loads(value)
+    names = [name.strip() for name in value.split(",") if name.strip()]
+    if not all(name.isidentifier() for name in names):
+        raise ValueError('expected names such as TZ,LANG or an object such as {"TZ": "UTC"}')
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _check_env(env: dict[str, str]) -> dict[str, str]:
+    if any(not name or "=" in name or "\0" in name + text for name, text in env.items()):
+        raise ValueError("a name is empty or holds '=', or a name or value holds a NUL")
+    if len(json.dumps(env)) > _MAX_ENV_BYTES:
+        raise ValueError(f"over {_MAX_ENV_BYTES} bytes; pass large data through `inputs`")
+    return env
+
+
+def _parse_paths(value: object) -> object:
+    if isinstance(value, str):
+        value = [path.strip() for path in value.split(os.pathsep) if path.strip()]
+    elif isinstance(value, os.PathLike):
+        value = [value]
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise ValueError("expected a list of paths")
+    if not all(isinstance(path, str | os.PathLike) and str(path) for path in value):
+        raise ValueError("expected a list of paths, none of them empty")
+    return [os.path.abspath(os.path.expanduser(path)) for path in value]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    provider: Annotated[str, AfterValidator(lambda name: name.strip().lower())] = "local"
+    network: bool = False
+    env: Annotated[dict[str, str], BeforeValidator(_parse_env), AfterValidator(_check_env)] = Field(
+        default_factory=dict, repr=False
+    )
+    read_only: Annotated[tuple[str, ...], BeforeValidator(_parse_paths)] = ()
+    setup_seconds: Seconds = 60
+    heartbeat_seconds: Seconds = 5
+    max_concurrent_runs: PositiveCount = 64
+    max_queued_runs: Count = 10_000
+    queue_seconds: Seconds = 300
+    host_threads: PositiveCount = 64

@@ -1,0 +1,121 @@
+"""What a script plays the part of."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from remote_runtime.limits import Limits
+from remote_runtime.protocol.flow import Lane
+from remote_runtime.protocol.frames import FrameType
+from remote_runtime.protocol.messages import Message, MessageKind, encode_message
+from remote_runtime.protocol.values import (
+    TooLargeError,
+    UncarryableError,
+    decode_value,
+    encode_value,
+)
+
+if TYPE_CHECKING:
+    from remote_runtime.testing.process import FakeProcess
+
+Script = Callable[["FakeProgram"], Awaitable[object]]
+EnforcedLimit = Literal[
+    "wall_seconds", "cpu_seconds", "memory_bytes", "output_bytes", "processes", "disk_bytes"
+]
+
+
+class HostError(Exception):
+    """Raised in a script when its call to the host fails, as it would be in a program."""
+
+
+class _Ended(BaseException):
+    pass
+
+
+class FakeProgram:
+    """One run. Its script's return value is the result, and what the script raises is the error."""
+
+    def __init__(
+        self, process: "FakeProcess", lane: Lane, request: dict[str, Any], inputs: dict[str, Any]
+    ) -> None:
+        self.code: str = request["code"]
+        self.inputs = inputs
+        self.limits = Limits(**request["limits"])
+        self.process = process
+        self._strict: bool = request["strict"]
+        self._lane = lane
+        self._report: dict[str, object] = {"clean": True}
+        self._call_ids = itertools.count(1)
+        self._replies: dict[int, asyncio.Future[Message]] = {}
+
+    def print(self, *values: object, end: str = "\n", stderr: bool = False) -> None:
+        text = " ".join(map(str, values)) + end
+        stream = FrameType.STDERR if stderr else FrameType.STDOUT
+        self._lane.send(stream, text.encode(errors="backslashreplace"))
+
+    async def call(self, function: str, /, *args: object, **kwargs: object) -> Any:
+        """Call a real host function, named as in a program: `lookup` or `shop.orders`."""
+        name, _, member = function.partition(".")
+        call = {"name": name, "member": member or None, "args": list(args), "kwargs": kwargs}
+        try:
+            body = encode_value(call, name=None, strict=self._strict, envelope=2)
+        except UncarryableError as error:
+            raise HostError(str(error)) from None
+        call_id = next(self._call_ids)
+        waiting = self._replies[call_id] = asyncio.get_running_loop().create_future()
+        self._send(MessageKind.CALL, body, call_id)
+        reply = await waiting
+        content = decode_value(reply.body or b"")
+        if reply.kind == MessageKind.REPLY_ERROR:
+            raise HostError(content)
+        return content
+
+    def exceed(self, limit: EnforcedLimit) -> NoReturn:
+        """End as a program that passed this limit."""
+        self._end(limit=limit)
+
+    def die(self, status: int = 1) -> NoReturn:
+        """End as a process that exited with no result. A negative status is a signal."""
+        self._end(status=status)
+
+    def survive(self) -> None:
+        """Have the run's processes outlive its ending, which makes its cleanup fail."""
+        self._report["clean"] = False
+
+    async def _play(self, script: Script) -> None:
+        try:
+            value = await script(self)
+        except _Ended:
+            return
+        except Exception as error:
+            self._fail("exception", f"{type(error).__name__}: {error}")
+            return
+        try:
+            body = encode_value(
+                value, name="result", strict=self._strict, max_bytes=self.limits.output_bytes
+            )
+        except UncarryableError as error:
+            self._fail("invalid-output", str(error))
+        except TooLargeError:
+            self._report["limit"] = "output_bytes"
+        else:
+            self._send(MessageKind.RESULT, b"" if value is None else body)
+
+    def _fail(self, kind: str, message: str) -> None:
+        fields: dict[str, object] = {"kind": kind, "message": message, "exit_code": 0}
+        if kind == "exception":
+            fields |= {"traceback": f"{message}\n", "exit_code": 1}
+        self._send(MessageKind.FAILURE, encode_value(fields))
+
+    def _end(self, **report: object) -> NoReturn:
+        self._report |= report
+        raise _Ended
+
+    def _send(self, kind: MessageKind, body: bytes, call_id: int = 0) -> None:
+        self._lane.send(FrameType.DATA, encode_message(kind, body, call_id))
+
+    def _receive(self, reply: Message) -> None:
+        waiting = self._replies.pop(reply.call_id, None)
+        if waiting is not None and not waiting.done():
+            waiting.set_result(reply)

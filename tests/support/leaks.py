@@ -1,0 +1,68 @@
+"""What a test may not leave behind: processes, descriptors, threads and folders."""
+
+import gc
+import os
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+from runner_source import linux
+
+_SETTLING_SECONDS = 5
+
+
+def adopt_orphans():
+    """Keeps every descendant findable, however it detaches itself."""
+    with suppress(OSError):
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+
+
+def live_descendants():
+    alive = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
+
+
+def eventually(condition, seconds=30):
+    """Polls for a change that sends no event, such as the exit of another process's child."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return outcome
+
+
+class Inventory:
+    def __init__(self, temporary_folder):
+        self._folder = temporary_folder
+        self._before = self._take()
+
+    def leaks(self):
+        if self._new():
+            gc.collect()
+            eventually(lambda: not self._new(), _SETTLING_SECONDS)
+        leaks = self._new()
+        for process in live_descendants():
+            if f"process {process.pid}" in leaks:
+                leaks.append(f"which runs {process.cmdline()!r:.200}")
+                process.kill()
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:  # orphans that were adopted
+                pass
+        return leaks
+
+    def _new(self):
+        return sorted(self._take() - self._before)
+
+    def _take(self):
+        held = {f"process {process.pid}" for process in live_descendants()}
+        held |= {f"thread {thread.name} {thread.ident}" for thread in threading.enumerate()}
+        held |= {f"file {name}" for name in os.listdir(self._folder)}
+        for number in os.listdir("/dev/fd"):
+            with suppress(OSError):
+                held.add(f"descriptor {number} (inode {os.fstat(int(number)).st_ino})")
+        return held

@@ -1,0 +1,14 @@
+import pytest
+
+from remote_runtime.testing import FakeProvider, LifecycleConformance, ProviderConformance
+
+
+@pytest.mark.parametrize("provider", ["local", "no-bubblewrap", "unconfined", "e2b"], indirect=True)
+class TestRealProviders(ProviderConformance):
+    pass
+
+
+class TestFakeProvider(LifecycleConformance):
+    @pytest.fixture
+    def provider(self):
+        return FakeProvider()

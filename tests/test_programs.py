@@ -1,0 +1,30 @@
+"""Programs of the kinds that break sandboxes. Their expected outcomes are model-labelled."""
+
+import ast
+import json
+from pathlib import Path
+
+import pytest
+
+from remote_runtime import Limits
+
+CASES = json.loads((Path(__file__).parent.parent / "fixtures/programs.json").read_text("utf-8"))
+LIMITS = Limits(wall_seconds=5, memory_bytes="512MiB", output_bytes="1MiB")
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case["language"] == "python"], ids=lambda case: case["id"]
+)
+async def test_program(runtime, case):
+    result = await runtime.run(case["program"], limits=LIMITS)
+
+    expected = case["expect"]
+    assert (result.error and result.error.kind) == expected.get("error_kind"), result.to_text()
+    if "value" in expected:
+        assert result.value == expected["value"]
+    if "value_literal" in expected:
+        assert result.value == ast.literal_eval(expected["value_literal"])
+    if "message_contains" in expected:
+        assert expected["message_contains"] in result.error.message
+    assert expected.get("stdout_contains", "") in result.stdout
+    assert json.loads(result.model_dump_json())["ok"] == result.ok
