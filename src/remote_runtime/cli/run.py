@@ -1,0 +1,114 @@
+"""`remote-runtime run`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from remote_runtime import ConfigurationError, Limits, Phase, RunResult, SyncRuntime
+from remote_runtime.cli.display import Display
+from remote_runtime.cli.settings import env_from, limits_from, read_only_from
+from remote_runtime.cli.signals import Stop
+from remote_runtime.cli.source import read_program
+from remote_runtime.cli.status import MISUSE, MisuseError, status_of
+from remote_runtime.cli.streams import claim_streams
+from remote_runtime.cli.tools import load_tools
+
+
+def _limit(name: str, meaning: str) -> Any:
+    default = Limits.model_fields[name].default
+    metavar = {"seconds": "TIME", "bytes": "SIZE"}.get(name.rpartition("_")[2], "N")
+    if metavar == "SIZE" and default % 2**20 == 0:
+        default = f"{default // 2**20}MiB"
+    flag = "--" + name.replace("_", "-")
+    return typer.Option(flag, metavar=metavar, help=f"{meaning} Default: {default}.")
+
+
+def run(
+    context: typer.Context,
+    file: Annotated[
+        str | None, typer.Argument(metavar="FILE", help="The program, or - for stdin.")
+    ] = None,
+    code: Annotated[
+        str | None, typer.Option("-c", "--code", metavar="CODE", help="The program itself.")
+    ] = None,
+    tools: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py", help="Host functions for the program. Repeatable."),
+    ] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where to run. Default: local.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the whole result as JSON, and nothing else.")
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse values that would need converting.")
+    ] = False,
+    network: Annotated[
+        bool | None, typer.Option("--network/--no-network", help="Let the program connect out.")
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]", help="Give the program a variable. Repeatable."),
+    ] = None,
+    read_only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Let the program read this path. Repeatable."),
+    ] = None,
+    # These are read from `context.params`.
+    wall_seconds: Annotated[str | None, _limit("wall_seconds", "Time from its start.")] = None,
+    cpu_seconds: Annotated[str | None, _limit("cpu_seconds", "CPU time in all.")] = None,
+    memory_bytes: Annotated[str | None, _limit("memory_bytes", "Resident memory.")] = None,
+    output_bytes: Annotated[str | None, _limit("output_bytes", "Logs plus value.")] = None,
+    message_bytes: Annotated[str | None, _limit("message_bytes", "One call or reply.")] = None,
+    code_bytes: Annotated[str | None, _limit("code_bytes", "The source.")] = None,
+    calls: Annotated[str | None, _limit("calls", "Host calls in all.")] = None,
+    parallel_calls: Annotated[str | None, _limit("parallel_calls", "Host calls at once.")] = None,
+    processes: Annotated[str | None, _limit("processes", "Processes at once.")] = None,
+    disk_bytes: Annotated[str | None, _limit("disk_bytes", "Files written.")] = None,
+) -> None:
+    """Run a program in a sandbox, and print its output and its value.
+
+    Exits with 0 for success, 1 if the program failed, 2 for misuse, and 3 if the sandbox failed.
+    """
+    stop = Stop()
+    display = Display(*claim_streams(stop))
+    try:
+        runtime = SyncRuntime(
+            provider,
+            limits=limits_from(context.params),
+            network=network,
+            env=env_from(env),
+            read_only=read_only_from(read_only),
+        )
+        program = read_program(file, code, runtime.limits.code_bytes)
+        bindings = load_tools(tools or ())
+        with stop.on_signals(), runtime:
+            result = _start_sandbox(runtime, display, stop)
+            try:
+                result = result or runtime.run(
+                    program,
+                    bindings=bindings,
+                    signal=stop.signal,
+                    on_log=None if as_json else display.log,
+                    strict=strict,
+                )
+            except (TypeError, ValueError) as error:  # the bindings are all that is unchecked
+                raise MisuseError(f"--tools: {error}") from None
+            (display.whole_result if as_json else display.ending)(result)
+    except (MisuseError, ConfigurationError) as error:
+        display.complain(str(error))
+        raise typer.Exit(MISUSE) from None
+    if stop.explanation:
+        display.complain(stop.explanation)
+    raise typer.Exit(stop.status or status_of(result))
+
+
+def _start_sandbox(runtime: SyncRuntime, display: Display, stop: Stop) -> RunResult | None:
+    """Spin until the sandbox is up. Return the result of a failure to start it."""
+    if not display.can_spin:
+        return None
+    # An empty program ends as soon as the sandbox is ready, and leaves it for the real one.
+    with display.spinner("Starting the sandbox"):
+        result = runtime.run("", signal=stop.signal)
+    return result if result.error and result.error.phase is not Phase.PROGRAM else None

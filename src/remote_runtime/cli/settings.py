@@ -1,0 +1,38 @@
+"""Flags, checked and turned into a runtime's settings."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from pydantic import ValidationError
+
+from remote_runtime import Limits
+from remote_runtime.cli.status import MisuseError
+
+
+def limits_from(flags: Mapping[str, object]) -> Limits:
+    given = {name: flags[name] for name in Limits.model_fields if flags.get(name) is not None}
+    try:
+        return Limits.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = "--" + str(problem["loc"][0]).replace("_", "-")
+        raise MisuseError(f"{flag}: {problem['msg'].removeprefix('Value error, ')}") from None
+
+
+def env_from(grants: Sequence[str] | None) -> dict[str, str] | None:
+    env = {}
+    for grant in grants or ():
+        name, has_value, value = grant.partition("=")
+        if not name:
+            raise MisuseError("--env: expected NAME or NAME=VALUE")
+        if not has_value and name not in os.environ:
+            raise MisuseError(f"--env: {name} is not set here; set it, or write {name}=VALUE")
+        env[name] = value if has_value else os.environ[name]
+    return env or None
+
+
+def read_only_from(paths: Sequence[str] | None) -> Sequence[str] | None:
+    for path in paths or ():
+        if not os.path.exists(os.path.expanduser(path)):
+            raise MisuseError(f"--read-only: there is nothing at {path!r}")
+    return paths or None

@@ -1,0 +1,73 @@
+"""Source files, read as editors save them."""
+
+import codecs
+import io
+import tokenize
+from typing import BinaryIO
+
+from remote_runtime.cli.status import MisuseError
+
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_WIDEST_CHARACTER_BYTES = 4
+_REMEDY = "save it as UTF-8"
+
+
+def read_program(file: str | None, code: str | None, code_bytes: int) -> str:
+    """From `-c`, a file, or stdin when the file is `-`."""
+    if code is not None and file is None:
+        try:
+            code.encode()
+        except UnicodeEncodeError:
+            raise MisuseError("-c: the code is not valid text in this locale") from None
+        return code
+    if file is None or code is not None:
+        raise MisuseError("give one program: a FILE, -c CODE, or - for stdin")
+    name = "stdin" if file == "-" else file
+    enough = (code_bytes + 2) * _WIDEST_CHARACTER_BYTES
+    try:
+        with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
+            data = _read_at_most(stream, enough)
+    except OSError as error:
+        raise MisuseError(f"cannot read {name}: {error.strerror}") from None
+    if len(data) >= enough:  # too long in any encoding, which the runtime will report
+        return data.decode("latin-1")
+    return decode(data, name)
+
+
+def decode(data: bytes, name: str) -> str:
+    """By its byte-order mark, else its coding line, else as UTF-8. Nothing is guessed."""
+    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    try:
+        encoding = encoding or _declared_encoding(data)
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MisuseError(f"{name}: line {line} is not valid {error.encoding}; {_REMEDY}") from None
+    except (SyntaxError, LookupError, UnicodeError):
+        raise MisuseError(f"{name}: its coding line names no known encoding; {_REMEDY}") from None
+    if "\0" in text:
+        raise MisuseError(f"{name} is binary, or UTF-16 with no byte-order mark; {_REMEDY}")
+    return text
+
+
+def _declared_encoding(data: bytes) -> str:
+    # `detect_encoding` refuses lines that are not UTF-8, and knows only LF as a line end.
+    head = b"\n".join(data.splitlines()[:2]).decode("ascii", "replace").encode()
+    return tokenize.detect_encoding(io.BytesIO(head).readline)[0]
+
+
+def _read_at_most(stream: BinaryIO, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size:
+        wanted = min(size - len(data), 2**20)
+        data += (chunk := stream.read(wanted))
+        if len(chunk) < wanted:  # a terminal would wait for a second Ctrl-D
+            break
+    return bytes(data)

@@ -1,0 +1,24 @@
+"""Exit statuses, which say whose failure it was."""
+
+from remote_runtime import ErrorKind, Phase, RunResult
+
+SUCCESS = 0
+PROGRAM_FAILED = 1
+MISUSE = 2
+INFRASTRUCTURE_FAILED = 3
+
+
+class MisuseError(Exception):
+    """The command was given something that it cannot use. The message is one line."""
+
+
+def status_of(result: RunResult) -> int:
+    if result.error is None:
+        return SUCCESS
+    if result.error.kind is ErrorKind.INPUT_LIMIT:
+        return MISUSE
+    return PROGRAM_FAILED if result.error.phase is Phase.PROGRAM else INFRASTRUCTURE_FAILED
+
+
+def status_after_signal(number: int) -> int:
+    return 128 + number

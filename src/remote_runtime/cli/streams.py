@@ -1,0 +1,83 @@
+"""The command's stdout and stderr, made fit to carry untrusted text."""
+
+import fcntl
+import io
+import os
+import re
+import select
+import signal
+import sys
+from contextlib import suppress
+
+from remote_runtime.cli.signals import Stop
+from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, status_after_signal
+
+# Every control character but tab and newline. C1 too: U+009B alone opens an escape sequence.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STALL_SECONDS = 1
+
+
+class Stream:
+    """Unbuffered and never raising. On a terminal, control characters are shown, not obeyed."""
+
+    def __init__(self, descriptor: int, encoding: str, stop: Stop, *, is_vital: bool) -> None:
+        self.is_terminal = os.isatty(descriptor)
+        self._descriptor = descriptor
+        self._encoding = encoding
+        self._stop = stop
+        self._is_vital = is_vital
+        self._is_lost = False
+        self._is_mid_line = False
+        self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
+
+    def write(self, text: str) -> None:
+        if text:
+            self._is_mid_line = not text.endswith("\n")
+        if self.is_terminal:
+            text = _CONTROLS.sub(_spell_out, self._newlines.decode(text))
+        self.write_bytes(text.encode(self._encoding, "backslashreplace"))
+
+    def end_line(self) -> None:
+        if self._is_mid_line:
+            self.write("\n")
+
+    def write_bytes(self, data: bytes) -> None:
+        # Never more than fits at once, so that a reader who has stalled cannot hold off a signal.
+        rest = memoryview(data)
+        while rest and not self._is_lost:
+            try:
+                if select.select([], [self._descriptor], [], _STALL_SECONDS)[1]:
+                    with suppress(BlockingIOError):
+                        rest = rest[os.write(self._descriptor, rest[: select.PIPE_BUF]) :]
+                elif self._stop.status is not None:
+                    self._is_lost = True
+            except OSError as error:
+                self._lose(error)
+
+    def _lose(self, error: OSError) -> None:
+        self._is_lost = True
+        if not self._is_vital:
+            return
+        if isinstance(error, BrokenPipeError):
+            self._stop.request(status_after_signal(signal.SIGPIPE), None)  # silently, as for `head`
+        else:
+            self._stop.request(INFRASTRUCTURE_FAILED, f"cannot write to stdout: {error.strerror}")
+
+
+def claim_streams(stop: Stop) -> tuple[Stream, Stream]:
+    """Return stdout and stderr. From now on, whatever else this process prints goes to stderr.
+
+    It is done at the descriptors, so that it holds for a tool's C code and children too.
+    """
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # started with one of them closed
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    stdout = fcntl.fcntl(1, fcntl.F_DUPFD_CLOEXEC, 3)
+    encoding = getattr(sys.stdout, "encoding", "utf-8")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return Stream(stdout, encoding, stop, is_vital=True), Stream(2, encoding, stop, is_vital=False)
+
+
+def _spell_out(control: re.Match[str]) -> str:
+    return f"\\x{ord(control[0]):02x}"
