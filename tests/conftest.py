@@ -4,6 +4,7 @@ import shutil
 import socket
 import tempfile
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("remote_runtime.testing.conformance")
@@ -15,6 +16,16 @@ from remote_runtime.testing import FakeProvider  # noqa: E402
 from tests.support import leaks  # noqa: E402
 from tests.support.e2b_standin import StandIn  # noqa: E402
 from tests.support.e2b_standin.fixture import e2b_standin  # noqa: E402, F401
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=300,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

@@ -144,7 +144,7 @@ class RunState:
         if message.kind == MessageKind.RESULT:
             self.ending = Ending(content, None, 0, by_program=True, output_bytes=size)
         elif isinstance(content, dict) and (failure := self._read_failure(content)):
-            exit_code = _number(content.get("exit_code"), int)
+            exit_code = _status(content.get("exit_code"))
             self.ending = Ending(None, failure, exit_code, by_program=True, output_bytes=size)
 
     def _read_failure(self, fields: dict[str, Any]) -> Failure | None:
@@ -172,7 +172,7 @@ class RunState:
             case {"limit": str(name)} if name in _LIMITS:
                 self._overrule(name)
         if self.ending is None:
-            status = _number(report.get("status"), int)
+            status = _status(report.get("status"))
             self.ending = Ending(failure=self._death(status), exit_code=status)
 
     def _overrule(self, limit: str) -> None:
@@ -191,5 +191,11 @@ class RunState:
         )
 
 
-def _number(figure: Any, kind: Any) -> Any:
-    return figure if isinstance(figure, kind) and -(2**53) < figure < 2**53 else None
+def _number(figure: Any, kind: type, least: int = 0) -> Any:
+    """Return a figure from the sandbox if it is at least plausible."""
+    is_right_type = type(figure) is kind
+    return figure if is_right_type and least <= figure < 2**53 else None
+
+
+def _status(figure: Any) -> Any:
+    return _number(figure, int, least=-(2**31))

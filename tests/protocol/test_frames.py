@@ -1,0 +1,137 @@
+import base64
+import itertools
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from remote_runtime.protocol.flow import WINDOW_BYTES, Lane, Outbox
+from remote_runtime.protocol.frames import (
+    CHUNK_BYTES,
+    MAX_LINE_BYTES,
+    MAX_PAYLOAD_BYTES,
+    Frame,
+    FrameDecoder,
+    FrameError,
+    FrameType,
+    encode_frame,
+    unpack_fields,
+)
+from remote_runtime.protocol.messages import Message, MessageDecoder, encode_message
+
+frames = st.builds(Frame, st.integers(0, 255), st.integers(0, 2**32 - 1), st.binary(max_size=200))
+cuts = st.lists(st.integers(0, 2000))
+junk = st.lists(
+    st.binary(max_size=8) | st.sampled_from([b"\n", b"=", b"QUJD", encode_frame(1, 2, b"x")])
+).map(b"".join)
+
+
+def split(data, places):
+    return [data[a:b] for a, b in itertools.pairwise([0, *sorted(places), None])]
+
+
+def decode(pieces):
+    """The frames, and whether the stream then failed."""
+    decoder, found = FrameDecoder(), []
+    with suppress(FrameError):
+        for piece in pieces:
+            found.extend(decoder.feed(piece))
+        decoder.close()
+        return found, False
+    return found, True
+
+
+@given(st.lists(frames), cuts)
+def test_frames_survive_any_split(sent, places):
+    stream = b"".join(encode_frame(*frame) for frame in sent)
+    assert decode(split(stream, places)) == (sent, False)
+
+
+@given(junk, cuts)
+def test_junk_gives_the_same_outcome_however_it_is_split(stream, places):
+    assert decode(split(stream, places)) == decode([stream])
+
+
+@given(st.text("AQz+/=! \r", max_size=16))
+def test_only_strict_base64_is_accepted(line):
+    _, failed = decode([line.encode() + b"\n"])
+    if not failed:
+        base64.b64decode(line, validate=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"not base64!\n", "base64"), (b"QUJD\xc3\xa9", "non-ASCII"), (b"QQ==QQ==\n", "base64")],
+)
+def test_frames_before_a_fault_are_kept(data, cause):
+    decoded = FrameDecoder().feed(encode_frame(8, 1, b"first") + data)
+    assert next(decoded) == (8, 1, b"first")
+    with pytest.raises(FrameError, match=cause):
+        next(decoded)
+
+
+def test_the_bound_holds_both_ways_and_before_a_newline():
+    largest = encode_frame(8, 1, bytes(MAX_PAYLOAD_BYTES))
+    assert decode([largest]) == ([(8, 1, bytes(MAX_PAYLOAD_BYTES))], False)
+    with pytest.raises(FrameError):
+        encode_frame(8, 1, bytes(MAX_PAYLOAD_BYTES + 1))
+    decoder = FrameDecoder()
+    assert not list(decoder.feed(b"A" * MAX_LINE_BYTES))
+    with pytest.raises(FrameError, match="oversized"):
+        list(decoder.feed(b"A"))
+
+
+@pytest.mark.parametrize("payload", [b"null", b"[1]", b"{", b"\xff", b"[" * 100_000], ids=range(5))
+def test_fields_that_are_nonsense_are_none(payload):
+    assert unpack_fields(payload) is None
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(-5, 5), st.binary(max_size=40))), cuts)
+def test_messages_survive_any_split_and_large_or_unknown_ones_are_skipped(sent, places):
+    stream = b"".join(encode_message(kind, body, call_id) for kind, call_id, body in sent)
+    decoder = MessageDecoder({1: 10, 2: 100})
+    assert [message for piece in split(stream, places) for message in decoder.feed(piece)] == [
+        Message(kind, call_id, None if kind == 1 and len(body) > 10 else body)
+        for kind, call_id, body in sent
+        if kind in (1, 2)
+    ]
+
+
+def test_an_oversized_message_is_reported_from_its_header_alone():
+    header = encode_message(1, bytes(11), 4)[:-11]
+    assert list(MessageDecoder({1: 10}).feed(header)) == [Message(1, 4, None)]
+
+
+def drain(outbox):
+    return decode(iter(outbox.take, b""))[0]
+
+
+def test_control_goes_first_and_runs_take_turns():
+    outbox = Outbox()
+    Lane(outbox, 1).send(FrameType.DATA, bytes(3 * CHUNK_BYTES))
+    Lane(outbox, 2).send(FrameType.DATA, bytes(2 * CHUNK_BYTES))
+    outbox.send_control(FrameType.KILL, 3)
+    assert [frame.run for frame in drain(outbox)] == [3, 1, 2, 1, 2, 1]
+
+
+def test_a_run_without_credit_waits_and_holds_up_no_other():
+    outbox, answers, sent = Outbox(), Outbox(), []
+    slow = Lane(outbox, 1)
+    slow.send(FrameType.DATA, bytes(2 * WINDOW_BYTES), lambda: sent.append("all"))
+    assert sum(len(frame.payload) for frame in drain(outbox)) == WINDOW_BYTES
+    Lane(outbox, 2).send(FrameType.DATA, b"quick")
+    assert (drain(outbox), sent) == ([(FrameType.DATA, 2, b"quick")], [])
+
+    Lane(answers, 1).acknowledge(WINDOW_BYTES)
+    slow.receive_credit(drain(answers)[0].payload)
+    assert sum(len(frame.payload) for frame in drain(outbox)) == WINDOW_BYTES
+    assert sent == ["all"]
+
+
+def test_a_last_frame_follows_the_queue_without_credit():
+    outbox = Outbox()
+    lane = Lane(outbox, 1)
+    lane.send(FrameType.STDOUT, bytes(WINDOW_BYTES + 1))
+    lane.finish(FrameType.END, b"{}")
+    assert drain(outbox)[-2:] == [(FrameType.STDOUT, 1, b"\0"), (FrameType.END, 1, b"{}")]
