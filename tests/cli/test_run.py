@@ -33,6 +33,11 @@ def test_piped_output_is_left_exactly_as_it_was():
     assert run("-c", f"print({text!r}, end='')").stdout == text.encode()
 
 
+def test_piped_output_is_utf_8_in_any_locale():
+    finished = run("-c", r"print('\u20ac')", env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert finished.stdout.decode() == "€\n"
+
+
 def test_an_exception_exits_1_with_the_programs_traceback():
     finished = run("-c", "print('before')\n1 / 0")
     assert (finished.returncode, finished.stdout) == (1, b"before\n")

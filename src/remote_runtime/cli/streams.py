@@ -23,7 +23,7 @@ class Stream:
     def __init__(self, descriptor: int, encoding: str, stop: Stop, *, is_vital: bool) -> None:
         self.is_terminal = os.isatty(descriptor)
         self._descriptor = descriptor
-        self._encoding = encoding
+        self._encoding = encoding if self.is_terminal else "utf-8"
         self._stop = stop
         self._is_vital = is_vital
         self._is_lost = False
