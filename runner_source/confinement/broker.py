@@ -15,14 +15,14 @@ import struct
 from contextlib import ExitStack, suppress
 
 from runner_source import linux, processes
-from runner_source.confinement import seccomp
-from runner_source.confinement.mounts import is_within
+from runner_source.confinement import mounts, seccomp
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _REQUEST = struct.Struct("QIIiIQ6q")
 _GO_AHEAD = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _PATH_BYTES = 4096
+_RESOLVE_IN_ROOT, _RESOLVE_TRIES = 0x10, 16
 
 
 class Broker:
@@ -77,20 +77,13 @@ class Broker:
         base, path_address, *rest = arguments
         flags = {"fchownat": rest[2], "utimensat": rest[1], "lchown": _AT_SYMLINK_NOFOLLOW}
         with ExitStack() as opened:
-
-            def open_path(path: str, flags: int) -> int:
-                descriptor = os.open(path, flags)
-                opened.callback(os.close, descriptor)
-                return descriptor
-
-            memory = open_path(f"/proc/{caller}/mem", os.O_RDONLY)
+            memory = _held(opened, os.open(f"/proc/{caller}/mem", os.O_RDONLY))
             given = os.pread(memory, _PATH_BYTES, path_address) if path_address else b""
-            path = _as_seen_by(caller, _as_int(base), os.fsdecode(given.partition(b"\0")[0]))
+            path = os.fsdecode(given.partition(b"\0")[0])
             follow = not (path_address and flags.get(name, 0) & _AT_SYMLINK_NOFOLLOW)
-            handle = open_path(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+            how = os.O_PATH | (0 if follow else os.O_NOFOLLOW)
+            handle = self._open_own(opened, caller, _as_int(base), path, how)
             target = f"/proc/self/fd/{handle}"
-            if not is_within(os.readlink(target), self._folder):
-                raise PermissionError(errno.EPERM, "outside this run's folder")
 
             if "chmod" in name:
                 os.chmod(target, rest[0] & 0o1777)
@@ -103,11 +96,52 @@ class Broker:
                 number = self._numbers["utimensat"]
                 linux.call("syscall", number, _AT_FDCWD, target.encode(), times, 0)
 
+    def _open_own(self, opened: ExitStack, caller: int, base: int, path: str, flags: int) -> int:
+        """Open what the caller means by `path`, if that is in the run's folder."""
+        start = f"/proc/{caller}/cwd" if base == _AT_FDCWD else f"/proc/{caller}/fd/{base}"
+        own_mounts = [
+            _mount_of(_held(opened, os.open(place, os.O_PATH)))
+            for place in (f"/proc/{caller}/root{folder}" for folder in mounts.OWN_FOLDERS)
+            if os.path.exists(place) and os.path.samefile(place, self._folder)
+        ]
+        if own_mounts and path and not path.startswith("/proc/self/"):
+            root = _held(opened, os.open(f"/proc/{caller}/root", os.O_PATH))
+            whole = path if os.path.isabs(path) else f"{os.readlink(start)}/{path}"
+            handle = self._open_in(root, whole, flags)
+        else:
+            handle = os.open(_as_seen_by(caller, start, path), flags)
+        _held(opened, handle)
+        if own_mounts:
+            is_own = _mount_of(handle) in own_mounts
+        else:
+            is_own = mounts.is_within(os.readlink(f"/proc/self/fd/{handle}"), self._folder)
+        if not is_own:
+            raise PermissionError(errno.EPERM, "outside this run's folder")
+        return handle
 
-def _as_seen_by(caller: int, base: int, path: str) -> str:
+    def _open_in(self, root: int, path: str, flags: int) -> int:
+        """Resolve `path`, and the links along it, among the mounts of a run that has its own."""
+        how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
+        arguments = (self._numbers["openat2"], root, os.fsencode(path), how, len(how))
+        for _ in range(_RESOLVE_TRIES):
+            with suppress(BlockingIOError):  # a rename, anywhere, made a ".." uncertain
+                return linux.call("syscall", *arguments)
+        return linux.call("syscall", *arguments)
+
+
+def _held(opened: ExitStack, descriptor: int) -> int:
+    opened.callback(os.close, descriptor)
+    return descriptor
+
+
+def _mount_of(descriptor: int) -> bytes:
+    with open(f"/proc/self/fdinfo/{descriptor}", "rb", buffering=0) as file:
+        return file.read().partition(b"mnt_id:")[2].split()[0]
+
+
+def _as_seen_by(caller: int, start: str, path: str) -> str:
     if path.startswith("/proc/self/"):
         return f"/proc/{caller}/{path.removeprefix('/proc/self/')}"
-    start = f"/proc/{caller}/cwd" if base == _AT_FDCWD else f"/proc/{caller}/fd/{base}"
     return os.path.join(start, path) if path else start
 
 

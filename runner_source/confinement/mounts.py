@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from runner_source import linux
 
 TEMPORARY = "/tmp"
-_SHARED_MEMORY = "/dev/shm"
+OWN_FOLDERS = (TEMPORARY, "/dev/shm")
+"""Where a run sees its own folder."""
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
@@ -35,7 +36,7 @@ def enter(run_folder: str, readable: Iterable[str]) -> None:
             file.write(text.encode())
     linux.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
 
-    own = [path for path in (TEMPORARY, _SHARED_MEMORY) if os.path.isdir(path)]
+    own = [path for path in OWN_FOLDERS if os.path.isdir(path)]
     covered = [
         (path, os.open(path, os.O_PATH))
         for path in sorted(readable)

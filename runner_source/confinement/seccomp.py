@@ -74,7 +74,9 @@ def numbers() -> dict[str, int]:
 
 
 @cache
-def build(*, network: bool, unix_sockets: bool, read_only_mounts: bool, abi: int) -> _Code:
+def build(
+    *, network: bool, unix_sockets: bool, read_only_mounts: bool, hides_host: bool, abi: int
+) -> _Code:
     """Assemble the filter. `abi` is Landlock's version: what that leaves open is closed here."""
     families = [socket.AF_UNIX] if unix_sockets else []
     if network:
@@ -93,11 +95,13 @@ def build(*, network: bool, unix_sockets: bool, read_only_mounts: bool, abi: int
     if abi < landlock.VERSION_WITH_SCOPES:
         rules |= {name: _answer(_REFER) for name in SIGNALS}
         rules["fcntl"] = _choose(1, [_F_SETOWN, _F_SETOWN_EX], _DENY, _ALLOW)
-    if not read_only_mounts:
+    # A run's own mounts do not cover /proc/self/exe, which stays on the mount that it came from.
+    if not (read_only_mounts and hides_host):
         rules |= {name: _answer(_REFER) for name in METADATA}
         rules |= {name: _answer(_FAIL | errno.ENOTSUP) for name in _EXTENDED_ATTRIBUTES}
-        if abi < landlock.VERSION_WITH_TRUNCATION:
-            rules |= _truncation_rules()
+        if abi < landlock.VERSION_WITH_DEVICE_IOCTLS:
+            governed = read_only_mounts or abi >= landlock.VERSION_WITH_TRUNCATION
+            rules |= _early_landlock_rules(truncation=not governed)
 
     known = numbers()
     code: _Code = [
@@ -132,14 +136,19 @@ def _load(code: _Code, flags: int) -> int:
     return linux.call("syscall", numbers()["seccomp"], _SET_MODE_FILTER, flags, program)
 
 
-def _truncation_rules() -> dict[str, _Code]:
-    """Early Landlock lets a file be emptied by name, or by opening it to read with O_TRUNC."""
-    unwritable = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | _ACCESS_MODE]
+def _early_landlock_rules(*, truncation: bool) -> dict[str, _Code]:
+    """Early Landlock lets any device be opened neither to read nor to write, and sent ioctls.
+
+    The earliest also lets a file be emptied by name, or by opening it to read with O_TRUNC.
+    """
+    refused = [_ACCESS_MODE, os.O_TRUNC | _ACCESS_MODE]
+    if truncation:
+        refused.append(os.O_TRUNC | os.O_RDONLY)
     mask = os.O_TRUNC | _ACCESS_MODE
     return {
-        "truncate": _answer(_DENY),
-        "open": _choose(1, unwritable, _DENY, _ALLOW, mask=mask),
-        "openat": _choose(2, unwritable, _DENY, _ALLOW, mask=mask),
+        "truncate": _answer(_DENY if truncation else _ALLOW),
+        "open": _choose(1, refused, _DENY, _ALLOW, mask=mask),
+        "openat": _choose(2, refused, _DENY, _ALLOW, mask=mask),
         "openat2": _answer(_FAIL | errno.ENOSYS),
     }
 

@@ -86,6 +86,7 @@ class Walls(NamedTuple):
             or self.policy.blocks_network
             or self.policy.readable is None,
             read_only_mounts=self.private_mounts,
+            hides_host=self.policy.hides_host,
             abi=self.landlock_abi,
         )
 
@@ -169,7 +170,7 @@ def _readable_paths(policy: Policy) -> list[str]:
 def _around(path: str, sandbox_folder: str) -> list[str]:
     """Split a folder that holds ours, or /tmp, into parts that leave out every run's files."""
     real = os.path.realpath(path)
-    if not any(mounts.is_within(inner, real) for inner in (sandbox_folder, mounts.TEMPORARY)):
+    if not any(mounts.is_within(inner, real) for inner in (sandbox_folder, *mounts.OWN_FOLDERS)):
         return [path]
     if real == sandbox_folder:
         return []

@@ -4,6 +4,10 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from remote_runtime.providers.seam import NAME_PREFIX
 
 # Bubblewrap's parent must be a process with one thread, because `--die-with-parent` follows the
 # thread. The shell also removes the folder that the runner has emptied: inside, it is a mount.
@@ -23,11 +27,45 @@ def command(folder: str, readable: Sequence[str], *, network: bool) -> list[str]
     if network:
         arguments.append("--share-net")
     arguments += ["--dir", "/tmp"]
+    in_memory = [path for path in readable if Path(path).is_relative_to("/dev/shm")]
+    arguments += _show([path for path in readable if path not in in_memory])
+    arguments += ["--proc", "/proc", "--dev", "/dev", *_show(in_memory)]
+
+    # A path that holds this sandbox's folder holds those of other tenants too.
+    shared = Path(folder).parent
+    views = dict.fromkeys(
+        str(path / shared.relative_to(real))
+        for path in readable
+        if shared.is_relative_to(real := os.path.realpath(path))
+    )
+    for view in views:
+        arguments += _show_without_sandboxes(shared, view)
+    arguments += ["--bind", folder, folder]
+    for path in [*views, "/dev", "/"]:
+        arguments += ["--remount-ro", path]
+    return [*arguments, "--chdir", "/", "--"]
+
+
+def _show(paths: Sequence[str]) -> list[str]:
     interpreter = os.path.realpath(sys.executable)
-    for path in readable:
+    arguments = []
+    for path in paths:
         if os.path.islink(path) and os.path.realpath(path) == interpreter:
             arguments += ["--symlink", interpreter, path]  # Python follows it to its library
         else:
             arguments += ["--ro-bind", path, path]
-    arguments += ["--proc", "/proc", "--dev", "/dev", "--bind", folder, folder]
-    return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
+    return arguments
+
+
+def _show_without_sandboxes(shared: Path, view: str) -> list[str]:
+    arguments = ["--tmpfs", view]
+    with suppress(PermissionError):  # a folder that cannot be listed is shown empty
+        for entry in shared.iterdir():
+            if entry.name.startswith(NAME_PREFIX):
+                continue
+            place = os.path.join(view, entry.name)
+            try:
+                arguments += ["--symlink", os.readlink(entry), place]
+            except OSError:
+                arguments += ["--ro-bind-try", str(entry), place]
+    return arguments
