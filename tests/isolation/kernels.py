@@ -1,0 +1,41 @@
+"""Lesser kernels, imitated by changing what the bundled runner hears from this one."""
+
+import ast
+import platform
+from dataclasses import dataclass
+
+from remote_runtime.host import bundle
+
+_SECCOMP_CALL = {"x86_64": 317, "aarch64": 277}.get(platform.machine(), -1)
+
+_IMITATION = """
+def call(function, *arguments, real=call):
+    number = arguments[0] if function == "syscall" else None
+    if function == "unshare" and not {kernel.user_namespaces}:
+        raise OSError(errno.EPERM, "no user namespaces")
+    if number == {seccomp_call} and not {kernel.seccomp}:
+        raise OSError(errno.ENOSYS, "no seccomp")
+    if number == 444 and {kernel.landlock} == 0:
+        raise OSError(errno.ENOSYS, "no Landlock")
+    if number == 444 and arguments[1] is None:
+        return {kernel.landlock} or real(function, *arguments)
+    return real(function, *arguments)
+"""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    user_namespaces: bool = True
+    seccomp: bool = True
+    landlock: int | None = None
+    """The version to report. `None` is this kernel's own, and 0 is no Landlock."""
+
+    def runner(self):
+        """A replacement for `bundle.runner`."""
+        loader, _, argument = bundle.runner().decode().rpartition("\nstart(")
+        sources = ast.literal_eval(argument.rstrip().removesuffix(")"))
+        sources["runner_source/linux.py"] += _IMITATION.format(
+            kernel=self, seccomp_call=_SECCOMP_CALL
+        )
+        patched = f"{loader}\nstart({sources!a})\n".encode()
+        return bundle.runner if self == Kernel() else lambda: patched

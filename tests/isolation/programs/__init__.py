@@ -1,0 +1,1 @@
+"""Programs for the sandbox. The driver sends one's source, followed by a call of its `main`."""
