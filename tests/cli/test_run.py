@@ -8,7 +8,7 @@ from importlib.metadata import version
 import pytest
 
 from remote_runtime import Limits, RunResult
-from remote_runtime.cli.settings import limits_from
+from remote_runtime.cli.settings import limits_from, read_only_from
 from tests.cli.command import COMMAND, WAITS, command, complaint, run, started
 
 
@@ -108,6 +108,12 @@ def test_a_folder_is_read_only_when_granted(tmp_path):
     code = f"open({str(tmp_path / 'note')!r}).read()"
     assert run("-c", code).returncode == 1
     assert run("-c", code, "--read-only", ".", cwd=tmp_path).stdout == b'"hello"\n'
+
+
+def test_a_remote_sandboxs_paths_are_not_looked_for_on_the_host(monkeypatch):
+    assert read_only_from(["/only/there"], "e2b") == ["/only/there"]
+    monkeypatch.setenv("REMOTE_RUNTIME_PROVIDER", "e2b")
+    assert read_only_from(["/only/there"], None) == ["/only/there"]
 
 
 def test_the_network_is_reached_only_when_granted(monkeypatch):

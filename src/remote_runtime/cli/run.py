@@ -79,7 +79,7 @@ def run(
             limits=limits_from(context.params),
             network=network,
             env=env_from(env),
-            read_only=read_only_from(read_only),
+            read_only=read_only_from(read_only, provider),
         )
         program = read_program(file, code, runtime.limits.code_bytes)
         bindings = load_tools(tools or ())

@@ -31,8 +31,10 @@ def env_from(grants: Sequence[str] | None) -> dict[str, str] | None:
     return env or None
 
 
-def read_only_from(paths: Sequence[str] | None) -> Sequence[str] | None:
+def read_only_from(paths: Sequence[str] | None, provider: str | None) -> Sequence[str] | None:
+    provider = os.environ.get("REMOTE_RUNTIME_PROVIDER", "") if provider is None else provider
+    are_ours = provider.strip().lower() in ("", "local")  # elsewhere they may be the sandbox's
     for path in paths or ():
-        if not os.path.exists(os.path.expanduser(path)):
+        if are_ours and not os.path.exists(os.path.expanduser(path)):
             raise MisuseError(f"--read-only: there is nothing at {path!r}")
     return paths or None
