@@ -1,0 +1,86 @@
+"""Keeps a hostile source from harming the host while it is compiled.
+
+The parser is C that holds the interpreter lock, and it recurses: some hundred kilobytes of `{a:`
+overflow its stack. So only a source too short for that is compiled here, and a longer one in a
+child process with limits of its own.
+"""
+
+import contextlib
+import gc
+import json
+import math
+import subprocess
+import sys
+
+from remote_runtime.languages.typescript.program import Program, SourceError
+
+IN_PROCESS_CHARS = 16 * 1024
+
+_MIB = 1024 * 1024
+_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def compile_program(source: str) -> Program:
+    """Compile `source`, or raise `SourceError`. It blocks, and is safe from any thread."""
+    return _compile_here(source) if len(source) <= IN_PROCESS_CHARS else _compile_in_child(source)
+
+
+def _cpu_seconds(source: str) -> float:
+    return 2 + 20 * len(source) / _MIB
+
+
+def _compile_here(source: str) -> Program:
+    from remote_runtime.languages.typescript.compiler import translate
+
+    return translate(source, _cpu_seconds(source))
+
+
+def _compile_in_child(source: str) -> Program:
+    try:
+        child = subprocess.run(
+            [sys.executable, "-I", "-c", _CHILD, *map(str, sys.path)],
+            input=json.dumps(source).encode(),
+            capture_output=True,
+            # The child's limit is on CPU time; this one allows for a busy host.
+            timeout=30 + 5 * _cpu_seconds(source),
+        )
+    except subprocess.TimeoutExpired:
+        raise SourceError("The program takes too long to parse", 1) from None
+    if child.returncode < 0:
+        raise SourceError("The program is too deeply nested or too complex to parse", 1)
+    if child.returncode:
+        reason = child.stderr.decode(errors="replace")[-2000:]
+        raise RuntimeError(f"The TypeScript compiler's process failed: {reason}")
+    reply = json.loads(child.stdout.splitlines()[-1])
+    if "message" in reply:
+        raise SourceError(reply["message"], reply["line"])
+    return Program(reply["body"], tuple(reply["declared"]))
+
+
+def serve() -> None:
+    """Be the child: compile standard input to standard output."""
+    source = json.load(sys.stdin)
+    _limit_this_process(source)
+    gc.disable()  # The tree lives to the end, so collecting would only cost time.
+    reply: dict[str, object]
+    try:
+        program = _compile_here(source)
+        reply = {"body": program.body, "declared": program.declared}
+    except SourceError as error:
+        reply = {"message": error.message, "line": error.line}
+    except MemoryError:
+        reply = {"message": "The program takes too much memory to parse", "line": 1}
+    print("\n" + json.dumps(reply), flush=True)
+
+
+def _limit_this_process(source: str) -> None:
+    import resource
+
+    for kind, value in (
+        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_CPU, math.ceil(_cpu_seconds(source)) + 5),
+        (resource.RLIMIT_AS, 512 * _MIB + 1024 * len(source)),
+    ):
+        # Refused where the limit is already lower, and for memory on macOS.
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(kind, (value, value))
