@@ -36,37 +36,46 @@ class _HeapFinder:
         return spec
 
 
+def _map_semaphore(path: str, kind: int, maximum: int, initial_value: int | None) -> Any:
+    import ctypes
+    import mmap
+
+    with open(path, "r+b") as file:
+        memory = mmap.mmap(file.fileno(), _SEMAPHORE_BYTES)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    if initial_value is not None:
+        ctypes.CDLL(None).sem_init(ctypes.c_void_p(address), 1, initial_value)
+    lock = _NativeSemLock._rebuild(address, kind, maximum, None)
+    # Never freed: that would call sem_close on a semaphore that sem_open did not make.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((lock, memory)))
+    return lock
+
+
 def install(folder: str) -> None:
     def path_of(name: str) -> str:
         return folder + name  # a semaphore's name starts with a slash
 
-    class SemLock(_NativeSemLock):  # type: ignore[misc]
-        name: str | None = None
+    class SemLock:
+        """Not a subclass: Python 3.9 allocates those wrongly, which corrupts memory."""
 
-        def __new__(cls, kind: int, value: int, maximum: int, name: str, unlink: bool) -> Any:
+        SEM_VALUE_MAX = _NativeSemLock.SEM_VALUE_MAX
+
+        def __init__(self, kind: int, value: int, maximum: int, name: str, unlink: bool) -> None:
             with open(path_of(name), "xb") as file:
                 file.write(bytes(_SEMAPHORE_BYTES))
-            lock = cls._rebuild(0, kind, maximum, name, value)
+            self._native = _map_semaphore(path_of(name), kind, maximum, value)
+            self.name = None if unlink else name
             if unlink:
                 os.unlink(path_of(name))
-                lock.name = None
-            return lock
 
         @classmethod
-        def _rebuild(cls, _: int, kind: int, maximum: int, name: str, value: int = -1) -> Any:
-            import ctypes
-            import mmap
-
-            with open(path_of(name), "r+b") as file:
-                memory = mmap.mmap(file.fileno(), _SEMAPHORE_BYTES)
-            address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-            if value >= 0:
-                ctypes.CDLL(None).sem_init(ctypes.c_void_p(address), 1, value)
-            lock = super()._rebuild(address, kind, maximum, None)
-            lock.name, lock.memory = name, memory
-            # Never freed: that would call sem_close on a semaphore that sem_open did not make.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(lock))
+        def _rebuild(cls, _: int, kind: int, maximum: int, name: str) -> SemLock:
+            lock = cls.__new__(cls)
+            lock._native, lock.name = _map_semaphore(path_of(name), kind, maximum, None), name
             return lock
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(object.__getattribute__(self, "_native"), name)
 
     vars(_multiprocessing).update(SemLock=SemLock, sem_unlink=lambda name: os.unlink(path_of(name)))
     sys.meta_path.insert(0, _HeapFinder)
