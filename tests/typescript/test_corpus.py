@@ -1,5 +1,6 @@
 """Every program of the corpus behaves as it does under the official compiler."""
 
+import random
 import re
 
 import pytest
@@ -49,3 +50,19 @@ def test_lines_stay_where_they_were(name):
         return [len(re.findall(r"\blog\b(?!\(')", line)) for line in text.split("\n")]
 
     assert logs_by_line(compile_program(CORPUS[name]).body) == logs_by_line(CORPUS[name])
+
+
+def test_damaged_programs_are_refused_or_keep_their_lines():
+    chance = random.Random(0)
+    for source in list(CORPUS.values()) * 10:
+        tokens = re.findall(r"\w+|\s+|.", source)
+        at = chance.randrange(len(tokens))
+        tokens[at : at + chance.choice([0, 1, 3, len(tokens)])] = [chance.choice(tokens)]
+        damaged = "".join(tokens)
+        try:
+            body = compile_program(damaged).body
+        except SourceError as error:
+            line = error.line
+            assert 1 <= line <= damaged.count("\n") + 1, damaged
+        else:
+            assert body.count("\n") == damaged.count("\n"), damaged

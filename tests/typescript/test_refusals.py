@@ -16,10 +16,13 @@ from remote_runtime.languages.typescript.isolation import IN_PROCESS_CHARS
     ("source", "words"),
     [
         ("const = ;", "Invalid syntax"),
+        ("a <", "Invalid syntax"),
+        ("import 'a\n'", "not closed"),
         ("f(1, 2", "Invalid syntax"),
         ("const s = 'open", "Invalid syntax"),
         ("}); (function () {", "Invalid syntax"),
         ("(x: number);", "Invalid syntax"),
+        ("x as string[].length", "parentheses"),
         ("@sealed class A {}", "decorators"),
         ("@sealed export class A {}", "decorators"),
         ("class A { @field declare a: 1 }", "decorators"),

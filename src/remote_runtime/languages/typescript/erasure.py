@@ -147,6 +147,8 @@ class Eraser:
         self._edits.erase(keyword.start, node.end)
         self._gone.add(target)
         parent = node.parent
+        if _is_cut_short(node):
+            raise self._edits.unsupported(keyword, "an assertion that needs parentheses around it")
         if parent.kind != "binary_expression" or node.field != "left":
             return
         # `a + b as T * c` multiplies the sum.
@@ -193,3 +195,15 @@ class Eraser:
                 continue
             if edits.changes_end(first) or edits.changes_start(second):
                 edits.terminate(first.end)
+
+
+def _is_cut_short(assertion: Node) -> bool:
+    """Whether what follows the type could only be more of it, and would be left to run as code."""
+    node = assertion
+    while node.parent.kind == "instantiation_expression":
+        node = node.parent
+    if node.parent.kind == "binary_expression" and node.field == "left":
+        operator = node.parent["operator"].kind
+        generic = assertion.children[-1].kind.endswith("type_identifier")
+        return operator in ("|", "&") or (operator == "<" and generic)
+    return node.field in ("object", "function")

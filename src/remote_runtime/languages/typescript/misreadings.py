@@ -19,7 +19,8 @@ _LOOSE = frozenset(
         "update_expression",
     }
 )
-_TYPE_END = re.compile(rb"""[\w$>)\]}"'`]""")
+_TYPE_END = re.compile(rb"""[\w$)\]}"'`]|(?<!=)>""")
+_BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 _NEVER_ALONE = frozenset({b"let", b"export", b"await", b"new"})
 _MEMBER_PREFIXES = frozenset({b"static", b"get", b"set"})
 
@@ -41,6 +42,11 @@ class Corrector:
         self._following = {token.end: following for token, following in pairwise(tokens)}
         if failed and self._separate_call_signatures(tokens):
             return True
+        for node in root.walk():
+            if node.kind in ("as_expression", "satisfies_expression"):
+                self._extend_type(node)
+        if self._shadow != before:
+            return True  # The rest of a type was read as code, and would be corrected as code.
         self._correct_tokens(tokens)
         statement_start = -1
         for node in root.walk():
@@ -49,7 +55,7 @@ class Corrector:
             elif node.kind == "export_statement" and (value := node.get("value")):
                 statement_start = value.start if self._shadow[value.start] != ord("{") else -1
             elif node.named:
-                self._correct_node(node, node.start == statement_start)
+                self._correct_node(node, node.start == statement_start, failed)
         return self._shadow != before
 
     def wrong_guess(self, root: Node) -> int | None:
@@ -64,26 +70,28 @@ class Corrector:
         """In an object type, the grammar wants a semicolon before a line like `<T>(x: T): T`."""
         known = len(self._guesses)
         for token, following in pairwise(tokens):
-            if following.kind != "<" or self._shadow[following.end] == ord(" "):
+            if following.kind != "<" or self._shadow.startswith(b" ", following.end):
                 continue
-            if (
-                _TYPE_END.match(self._shadow, token.end - 1)
-                and token.kind != "=>"
-                and self._ends_line(token)
-            ):
+            if _TYPE_END.match(self._shadow, token.end - 1) and self._ends_line(token):
                 self._blank(token.end, following.start)
                 self._shadow[token.end] = ord(";")
                 self._guesses.add(token.end)
         return len(self._guesses) > known
 
-    def _correct_node(self, node: Node, starts_statement: bool) -> None:
+    def _correct_node(self, node: Node, starts_statement: bool, failed: bool) -> None:
         match node.kind:
             case "non_null_expression" if node.children[0].kind in _LOOSE:
                 self._erase(node.end - 1, node.end)
+            case "string" if not failed and _BARE_NEWLINE.search(
+                self._shadow, node.start, node.end
+            ):
+                raise self._edits.error(node.start, "Invalid syntax: a string is not closed")
             case "type_arguments":
                 self._correct_type_arguments(node)
             case "as_expression" | "satisfies_expression":
                 self._split_if_continued(node)
+            case "parenthesized_expression" if annotation := node.get("type"):
+                self._force_parameters(node, annotation)
             case "update_expression" if not node.children[-1].named:
                 self._split_if_continued(node)
             case "lookup_type" | "array_type":
@@ -96,9 +104,29 @@ class Corrector:
             case "identifier" if self._bytes(node) in _NEVER_ALONE:
                 self._join(node)
             case "public_field_definition":
-                name = node.children[-1]
-                if name.field == "name" and self._bytes(name) in _MEMBER_PREFIXES:
+                name, following = node.children[-1], self._following.get(node.end)
+                is_method = following is not None and following.kind == "("
+                if name.field == "name" and (is_method or self._bytes(name) in _MEMBER_PREFIXES):
                     self._join(node)
+
+    def _extend_type(self, assertion: Node) -> None:
+        """Simplify the types in `x as A.B.C` and `x as A<B>[C]`, which are cut short."""
+        target, following = assertion.children[-1], self._following.get(assertion.end)
+        if following and following.kind == "<" and following.parent.kind == "type_arguments":
+            self._erase(following.start, following.parent.end)
+        if following is None or following.kind != ".":
+            return
+        while target.children and target.kind != "nested_type_identifier":
+            target = target.children[-1]
+        if target.children:
+            self._shadow[target.start : target.end] = b"_" * (target.end - target.start)
+
+    def _force_parameters(self, group: Node, annotation: Node) -> None:
+        """In `a ? (x: T): U => b : c`, write `(x?)`, which can only start an arrow function."""
+        following = self._following.get(group.end)
+        if following and following.kind == ":":
+            self._erase(annotation.start, annotation.end)
+            self._shadow[annotation.start] = ord("?")
 
     def _correct_type_arguments(self, node: Node) -> None:
         owner = node.parent
@@ -163,7 +191,8 @@ class Corrector:
     def _split(self, node: Node, following: Node) -> None:
         if following.start > node.end:
             self._blank(node.end, following.start)
-            self._shadow[node.end] = ord(";")
+            # Last in the gap, so that the statement does not seem to end inside a comment.
+            self._shadow[following.start - 1] = ord(";")
             self._edits.terminate(node.end)
 
     def _join(self, node: Node) -> None:

@@ -22,6 +22,7 @@ _GAPS = [
     (re.compile(pattern), text, filler)
     for pattern, text, filler in (
         (rb"(\x00)", b"", b"_"),
+        (rb"(\\[\\`$nrt])", b"", b"_"),
         (rb"\?(\.)\d", b"", b" "),
         (rb">(\?\.)\(", b"", b" "),
         (rb"\\(u(?![0-9a-fA-F]{4}|\{[0-9a-fA-F]+\})|x(?![0-9a-fA-F]{2}))", b"", b"_"),
