@@ -27,6 +27,7 @@ _GAPS = [
         (rb">(\?\.)\(", b"", b" "),
         (rb"\\(u(?![0-9a-fA-F]{4}|\{[0-9a-fA-F]+\})|x(?![0-9a-fA-F]{2}))", b"", b"_"),
         (rb"(?:[<,]|\*/)\s*+(in out|in|out)(?= ++[\w$]++ *+(?:[,>=\n]|extends\b))", b"", b" "),
+        (rb"\n[ \t]*+(in out) (?=[A-Z])", b"", b" "),
         (rb"\bexport ++(type) *+\*", b"", b" "),
         (rb"""(\bimport\((?:"[\w@/.:-]*+"|'[\w@/.:-]*+')\))""", b"", b"_"),
         (rb"\b(abstract override|override abstract) ", b"abstract", b" "),
