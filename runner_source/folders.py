@@ -21,7 +21,7 @@ def measure(path: str, pids: Iterable[int] = ()) -> int:
     sizes: dict[tuple[int, int], int] = {}
     entries = 0
     with suppress(OSError):  # it is changing under us; the next look will see the rest
-        for _, _, status in _walk(path):
+        for _, _, _, status in walk(path):
             entries += 1
             sizes[status.st_dev, status.st_ino] = _extra_bytes(status)
     for pid in pids:
@@ -38,7 +38,7 @@ def remove(path: str) -> int:
     """Remove what can be removed of `path`, and return the bytes that it held."""
     total = 0
     with suppress(OSError):
-        for folder, name, status in _walk(path):
+        for _, folder, name, status in walk(path):
             # Of several links to one file, the last is charged for the contents.
             is_folder = stat.S_ISDIR(status.st_mode)
             total += ENTRY_BYTES + (_extra_bytes(status) if status.st_nlink <= 1 else 0)
@@ -52,13 +52,17 @@ def _extra_bytes(status: os.stat_result) -> int:
     return max(0, status.st_blocks * 512 - ENTRY_BYTES) if stat.S_ISREG(status.st_mode) else 0
 
 
-def _walk(path: str) -> Iterator[tuple[int, str, os.stat_result]]:
-    """Yield each entry's open folder, name and status; a folder comes after its contents."""
+def walk(path: str) -> Iterator[tuple[list[str], int, str, os.stat_result]]:
+    """Yield the names above each entry, its open folder, its name and its status.
+
+    A folder comes after its contents.
+    """
+    parents: list[str] = []
     here = _enter(path, None)
     try:
-        trail = [(os.listdir(here), path, os.fstat(here))]
+        trail = [(os.listdir(here), os.fstat(here))]
         while True:
-            names, folder_name, folder_status = trail[-1]
+            names, folder_status = trail[-1]
             if names:
                 name = names.pop()
                 try:
@@ -67,20 +71,22 @@ def _walk(path: str) -> Iterator[tuple[int, str, os.stat_result]]:
                 except OSError:
                     continue
                 if inner is None:
-                    yield here, name, status
+                    yield parents, here, name, status
                 else:
                     os.close(here)
                     here = inner
-                    trail.append((os.listdir(here), name, os.fstat(here)))
+                    trail.append((os.listdir(here), os.fstat(here)))
+                    parents.append(name)
             elif len(trail) == 1:
                 return
             else:
                 trail.pop()
                 inner, here = here, os.open("..", _OPEN_FOLDER, dir_fd=here)
                 os.close(inner)
-                if not os.path.samestat(os.fstat(here), trail[-1][2]):
+                if not os.path.samestat(os.fstat(here), trail[-1][1]):
                     return  # the folder was moved, so ".." led somewhere else
-                yield here, folder_name, folder_status
+                name = parents.pop()
+                yield parents, here, name, folder_status
     finally:
         os.close(here)
 

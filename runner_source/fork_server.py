@@ -1,10 +1,10 @@
 """The process that workers are forked from, and that ends their trees.
 
 It never sees a run's data, so no worker inherits any. It adopts orphans, so whatever a dead worker
-leaves behind becomes its child. It kills only its own children, whose ids cannot have been reused,
-and so works down a tree a generation at a time.
+leaves behind becomes its child. It signals only processes whose ids cannot have been reused: its
+own children, and those of a stopped worker. So it works down a tree a generation at a time.
 
-Requests and reports are fixed-size records, each naming a worker by the supervisor's number.
+Orders and reports are fixed-size records, each naming a worker by the supervisor's number.
 """
 
 from __future__ import annotations
@@ -18,29 +18,45 @@ import struct
 import sys
 import traceback
 from contextlib import suppress
+from enum import IntEnum
 
 from runner_source import folders, processes
 from runner_source.confinement.walls import Walls
-from runner_source.worker import lifecycle
+from runner_source.worker import lifecycle, surroundings
+from runner_source.worker.contract import Kind
 
-FORK, KILL = 1, 2
-REQUEST = struct.Struct("qq")
-"""Kind and number. `FORK` carries the worker's stdout, stderr, data and control descriptors."""
 
-FORKED, EXITED, GONE = 1, 2, 3
+class Order(IntEnum):
+    FORK = 1
+    """Carries the worker's stdout, stderr, data and control descriptors. The figure is its kind."""
+    KILL = 2
+    INTERRUPT = 3
+    PARK = 4
+    """Stop the worker where it is, and kill everything beneath it."""
+    RESUME = 5
+
+
+class Report(IntEnum):
+    FORKED = 1
+    """The figure is the process id, or minus the error number."""
+    EXITED = 2
+    """The figure is the status."""
+    GONE = 3
+    """Its whole tree has been reaped."""
+    PARKED = 4
+
+
+ORDER = struct.Struct("qqq")
+"""The order, the worker's number and a figure."""
 REPORT = struct.Struct("qqqdq")
-"""Kind, number, a figure, CPU seconds and peak memory. The figure is the process id (or minus the
-error number) for `FORKED`, and the status for `EXITED`. `GONE`: its whole tree has been reaped."""
+"""The report, the worker's number, a figure, CPU seconds and peak memory."""
 
 _MAX_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-
-
-def folder_of(walls: Walls, number: int) -> str:
-    return os.path.join(walls.policy.folder, f"run-{number}")
+_PREPARED = b"\n"
 
 
 def start(walls: Walls) -> socket.socket:
-    """Fork the server, and return the supervisor's end of its connection."""
+    """Fork the server, and return the supervisor's end of its connection once it is prepared."""
     ours, theirs = socket.socketpair()
     if os.fork() == 0:
         try:
@@ -51,6 +67,8 @@ def start(walls: Walls) -> socket.socket:
         finally:
             os._exit(0)
     theirs.close()
+    if (answer := ours.recv(4096)) != _PREPARED:
+        raise surroundings.PreloadError(answer.decode(errors="replace") or "preloading crashed")
     return ours
 
 
@@ -61,6 +79,9 @@ class _ForkServer:
         self._outgoing = bytearray()
         self._living: dict[int, int] = {}  # number to process id
         self._exited: dict[int, int] = {}
+        self._stopped: set[int] = set()
+        self._parking: set[int] = set()
+        self._parked: set[int] = set()
         self._wake_reader, self._wake_writer = os.pipe()
 
     def serve(self) -> None:
@@ -70,17 +91,23 @@ class _ForkServer:
         os.dup2(empty, 1)
         os.close(empty)
         self._walls.adopt_orphans()
+        try:
+            surroundings.prepare(self._walls.policy)
+        except surroundings.PreloadError as error:
+            self._supervisor.sendall(str(error).encode(errors="replace"))
+            return
         os.set_blocking(self._wake_writer, False)
         signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         gc.freeze()  # or each worker's first collection would copy every page
         try:
             with suppress(ConnectionError):
+                self._supervisor.sendall(_PREPARED)
                 while self._step():
                     pass
         finally:
-            for number in list(self._living):
-                self._kill(number)
+            for number in self._living:
+                self._obey(Order.KILL, number)
             processes.end_children(patience_seconds=3)
             folders.remove(self._walls.policy.folder)
 
@@ -90,41 +117,43 @@ class _ForkServer:
             [connection, self._wake_reader],
             [connection] if self._outgoing else [],
             [],
-            0.005 if self._exited else None,
+            0.002 if self._exited or self._parking else None,
         )
         if writable:
             with suppress(BlockingIOError):
                 del self._outgoing[: self._supervisor.send(self._outgoing, socket.MSG_DONTWAIT)]
-        if connection in readable:
-            request, descriptors, _, _ = socket.recv_fds(self._supervisor, REQUEST.size, 4)
-            if not request:
-                return False
-            kind, number = REQUEST.unpack(request)
-            if kind == FORK:
-                self._fork(number, descriptors)
-            else:
-                self._kill(number)
         if self._wake_reader in readable:
             os.read(self._wake_reader, 4096)
             self._reap()
+        if connection in readable:
+            record, descriptors, _, _ = socket.recv_fds(self._supervisor, ORDER.size, 4)
+            if not record:
+                return False
+            order, number, figure = ORDER.unpack(record)
+            if order == Order.FORK:
+                self._fork(number, Kind(figure), descriptors)
+            elif number in self._living:
+                self._obey(order, number)
         if self._exited:
             self._sweep()
+        for number in self._parking & self._stopped:
+            self._clear_beneath(number)
         return True
 
-    def _fork(self, number: int, descriptors: list[int]) -> None:
+    def _fork(self, number: int, kind: Kind, descriptors: list[int]) -> None:
         try:
             pid = os.fork()
         except OSError as error:
-            self._report(FORKED, number, -(error.errno or 1))
+            self._report(Report.FORKED, number, -(error.errno or 1))
         else:
             if pid == 0:
-                self._become_worker(number, descriptors)
+                self._become_worker(number, kind, descriptors)
             self._living[number] = pid
-            self._report(FORKED, number, pid)
+            self._report(Report.FORKED, number, pid)
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def _become_worker(self, number: int, descriptors: list[int]) -> None:
+    def _become_worker(self, number: int, kind: Kind, descriptors: list[int]) -> None:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -133,33 +162,50 @@ class _ForkServer:
             os.close(self._wake_writer)
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            lifecycle.live(self._walls, folder_of(self._walls, number), *descriptors)
+            lifecycle.live(self._walls, kind, number, descriptors)
         except BaseException as error:
             os.write(2, f"the runner lost control of the program: {error!r}\n".encode())
         finally:
             os._exit(1)
 
-    def _kill(self, number: int) -> None:
-        if pid := self._living.get(number):
+    def _obey(self, order: int, number: int) -> None:
+        pid = self._living[number]
+        if order == Order.KILL:
             below = [] if self._walls.adopts_orphans else processes.tree(pid, adopts=False)
             processes.kill([-pid, pid, *(process.pid for process in below)])
+        elif order == Order.INTERRUPT:
+            processes.kill([-pid], signal.SIGINT)
+        elif order == Order.PARK:
+            self._parking.add(number)
+            processes.kill([pid], signal.SIGSTOP)
+        else:
+            self._parked.discard(number)
+            self._stopped.discard(number)
+            processes.kill([pid], signal.SIGCONT)
 
     def _reap(self) -> None:
         numbers = {pid: number for number, pid in self._living.items()}
         with suppress(ChildProcessError):
             while True:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
                 if pid == 0:
                     return
-                if pid in numbers:
-                    self._exited[numbers[pid]] = self._living.pop(numbers[pid])
+                if (number := numbers.get(pid)) is None:
+                    continue
+                if os.WIFSTOPPED(status):
+                    self._stopped.add(number)
+                    continue
+                self._stopped.discard(number)
+                if not os.WIFCONTINUED(status):
+                    self._exited[number] = self._living.pop(number)
+                    self._parking.discard(number)
+                    self._parked.discard(number)
+                    cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _MAX_RSS_UNIT
                     self._report(
-                        EXITED,
-                        numbers[pid],
-                        os.waitstatus_to_exitcode(status),
-                        usage.ru_utime + usage.ru_stime,
-                        usage.ru_maxrss * _MAX_RSS_UNIT,
+                        Report.EXITED, number, os.waitstatus_to_exitcode(status), cpu, peak
                     )
+                elif number in self._parked:  # it woke itself, and nothing watches it now
+                    self._obey(Order.KILL, number)
 
     def _sweep(self) -> None:
         """Kill what exited workers left behind, and report them gone once there is nothing."""
@@ -171,10 +217,22 @@ class _ForkServer:
         processes.kill(strays)
         if not strays:
             for number in self._exited:
-                self._report(GONE, number)
+                self._report(Report.GONE, number)
             self._exited.clear()
 
+    def _clear_beneath(self, number: int) -> None:
+        pid, adopts = self._living[number], self._walls.adopts_orphans
+        below = processes.tree(pid, adopts=adopts)[1:]
+        alive = [process for process in below if process.alive]
+        processes.kill(process.pid for process in alive if process.parent == pid or not adopts)
+        # A child that died during that look may have handed the worker children that it missed.
+        seen = {process.pid for process in below}
+        if not alive and (not adopts or seen.issuperset(processes.children(pid))):
+            self._parking.remove(number)
+            self._parked.add(number)
+            self._report(Report.PARKED, number)
+
     def _report(
-        self, kind: int, number: int, figure: int = 0, cpu: float = 0, peak: int = 0
+        self, report: Report, number: int, figure: int = 0, cpu: float = 0, peak: int = 0
     ) -> None:
-        self._outgoing += REPORT.pack(kind, number, figure, cpu, peak)
+        self._outgoing += REPORT.pack(report, number, figure, cpu, peak)

@@ -17,6 +17,7 @@ class _Bundle:
         self.paths = {
             path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path
             for path in sources
+            if path.endswith(".py")
         }
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -35,6 +36,13 @@ class _Bundle:
 
     def get_source(self, name: str) -> str:
         return self._sources[self.paths[name]]
+
+    def read_folder(self, folder: str) -> dict[str, str]:
+        return {
+            path.removeprefix(folder): source
+            for path, source in self._sources.items()
+            if path.startswith(folder)
+        }
 
 
 def start(sources: dict[str, str]) -> None:

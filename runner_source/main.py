@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import resource
 import select
@@ -20,12 +21,12 @@ from remote_runtime.protocol.frames import (
     FrameType,
     encode_frame,
     pack_fields,
-    unpack_fields,
 )
 from runner_source import folders, fork_server, processes
 from runner_source.confinement.walls import IsolationError, Walls, survey
 from runner_source.policy import Policy
 from runner_source.supervisor import Supervisor
+from runner_source.worker.surroundings import PreloadError
 
 _SETUP_PATIENCE_SECONDS = 300
 
@@ -35,7 +36,7 @@ def main(runner_path: str) -> NoReturn:
     problem = None
     try:
         problem = _serve(folder)
-    except IsolationError as error:
+    except (IsolationError, PreloadError) as error:
         os.write(1, encode_frame(FrameType.REFUSED, 0, pack_fields(reason=str(error))))
     except BaseException:
         problem = traceback.format_exc()
@@ -90,5 +91,6 @@ def _read_setup(decoder: FrameDecoder) -> dict[str, Any] | None:
             break
         for frame in decoder.feed(data):
             if frame.type == FrameType.SETUP:
-                return unpack_fields(frame.payload)
+                terms: dict[str, Any] = json.loads(frame.payload)
+                return terms
     return None

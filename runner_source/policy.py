@@ -9,6 +9,7 @@ class Policy(NamedTuple):
     folder: str
     heartbeat_seconds: float
     env: dict[str, str]
+    preload: list[str]
     network: bool
     read_only: list[str]
     # The rest says what the sandbox's own walls achieve.
@@ -16,3 +17,6 @@ class Policy(NamedTuple):
     blocks_network: bool
     readable: list[str] | None
     unconfined: bool
+
+    def run_folder(self, worker_number: int) -> str:
+        return f"{self.folder}/run-{worker_number}"

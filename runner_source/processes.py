@@ -62,11 +62,11 @@ def proportional_bytes(process: Process) -> int:
     return fresh.resident_bytes if fresh else 0
 
 
-def kill(pids: Iterable[int]) -> None:
+def kill(pids: Iterable[int], signal_number: int = signal.SIGKILL) -> None:
     """A negative number stands for a process group."""
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, signal_number)
 
 
 def end_children(patience_seconds: float) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
+from contextlib import suppress
 
 from remote_runtime.protocol.flow import Lane
 from remote_runtime.protocol.frames import CHUNK_BYTES, FrameType
+from runner_source.worker.contract import RECORD
 from runner_source.workers import Worker
 
 _BACKLOG_BYTES = 4 * CHUNK_BYTES
@@ -16,45 +18,71 @@ _DRAIN_READS = 32  # more than a pipe can be made to hold
 class Relay:
     def __init__(self, lane: Lane, worker: Worker) -> None:
         self._lane = lane
-        self._data = worker.data
+        self._worker = worker
         self._loop = asyncio.get_running_loop()
         self._sources = {
             worker.stdout: FrameType.STDOUT,
             worker.stderr: FrameType.STDERR,
             worker.data: FrameType.DATA,
         }
-        self._for_worker = bytearray()
+        self._held: list[bytes] | None = []
+        self._unacknowledged_bytes = 0
+        self._is_sync_due = False
         self._paused = True
         self._resume()
+        worker.on_sync = self._sync
 
     def deliver(self, data: bytes) -> None:
         """Pass on bytes from the host, which its window keeps few."""
-        if self._data in self._sources:
-            self._for_worker += data
+        if self._held is not None:
+            self._held.append(data)
+        elif self._sources:
+            self._worker.unread += RECORD.pack(self._lane.run, len(data)) + data
+            self._unacknowledged_bytes += len(data)
             self._write()
 
-    def drain(self) -> None:
+    def open(self) -> None:
+        """Let the worker have its program. Until now, that was held back."""
+        held, self._held = self._held or [], None
+        for data in held:
+            self.deliver(data)
+
+    def close(self) -> None:
         """Forward what is still in the pipes, and stop."""
+        self._drain()
+        self._pause()
+        self._sources.clear()
+        self._loop.remove_writer(self._worker.control)
+
+    def _write(self) -> None:
+        control, unread = self._worker.control, self._worker.unread
+        try:
+            written = os.write(control, unread)
+        except BlockingIOError:
+            written = 0
+        except OSError:  # the worker has gone, which its exit will report
+            written = len(unread)
+        del unread[:written]
+        consumed = min(written, self._unacknowledged_bytes)
+        self._unacknowledged_bytes -= consumed
+        self._lane.acknowledge(consumed)
+        if unread:
+            self._loop.add_writer(control, self._write)
+        else:
+            self._loop.remove_writer(control)
+
+    def _drain(self) -> None:
         for descriptor in list(self._sources):
             for _ in range(_DRAIN_READS):
                 if not self._forward(descriptor):
                     break
-        self._pause()
-        self._sources.clear()
 
-    def _write(self) -> None:
-        try:
-            written = os.write(self._data, self._for_worker)
-        except BlockingIOError:
-            written = 0
-        except OSError:  # the worker has gone, which its exit will report
-            written = len(self._for_worker)
-        del self._for_worker[:written]
-        self._lane.acknowledge(written)
-        if self._for_worker:
-            self._loop.add_writer(self._data, self._write)
-        else:
-            self._loop.remove_writer(self._data)
+    def _sync(self) -> None:
+        self._is_sync_due = self._paused
+        if not self._paused:
+            self._drain()
+            with suppress(OSError):
+                os.write(self._worker.data, b"\0")
 
     def _forward(self, descriptor: int) -> bool:
         try:
@@ -78,7 +106,9 @@ class Relay:
             self._loop.remove_reader(descriptor)
 
     def _resume(self) -> None:
-        if self._paused and self._lane.queued_bytes < _BACKLOG_BYTES:
+        if self._paused and self._sources and self._lane.queued_bytes < _BACKLOG_BYTES:
             self._paused = False
             for descriptor in self._sources:
                 self._loop.add_reader(descriptor, self._forward, descriptor)
+            if self._is_sync_due:
+                self._loop.call_soon(self._sync)

@@ -20,7 +20,8 @@ from remote_runtime.protocol.frames import (
 )
 from runner_source.confinement.walls import Walls
 from runner_source.run import Run
-from runner_source.workers import Workers
+from runner_source.worker.contract import Kind
+from runner_source.workers import Worker, Workers
 
 _STDIN, _STDOUT = 0, 1
 
@@ -37,6 +38,7 @@ class Supervisor:
         self._write_is_due = False
         self._silent_beats = 0
         self._runs: dict[int, Run] = {}
+        self._parked: dict[int, Worker] = {}  # by session
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> str | None:
@@ -83,23 +85,26 @@ class Supervisor:
             self._outbox.send_control(FrameType.PONG)
         elif frame.run in self._runs:
             self._runs[frame.run].receive(frame)
-        elif frame.type == FrameType.START and (limits := unpack_fields(frame.payload)):
-            self._start(Lane(self._outbox, frame.run), limits)
+        elif frame.type == FrameType.START and (terms := unpack_fields(frame.payload)):
+            self._start(Lane(self._outbox, frame.run), terms)
 
-    def _start(self, lane: Lane, limits: dict[str, Any]) -> None:
+    def _start(self, lane: Lane, terms: dict[str, Any]) -> None:
+        is_node = terms["language"] == "typescript"
+        kind = Kind(max(16, min(terms["limits"]["memory_bytes"] >> 20, 2**20)) if is_node else 0)
         try:
-            worker = self._workers.take()
+            worker = self._parked.pop(terms["session"], None) or self._workers.take(kind)
         except OSError as error:
             lane.finish(FrameType.END, pack_fields(clean=True, spawn_error=str(error)))
             return
-        self._runs[lane.run] = Run(lane, worker, self._walls, limits)
-        task = self._loop.create_task(self._supervise(lane.run))
+        self._runs[lane.run] = Run(lane, worker, self._walls, terms)
+        task = self._loop.create_task(self._supervise(lane.run, worker, terms["session"]))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _supervise(self, run: int) -> None:
+    async def _supervise(self, run: int, worker: Worker, session: int) -> None:
         try:
-            await self._runs[run].supervise(self._outbox.send_control)
+            if await self._runs[run].supervise(self._outbox.send_control):
+                self._parked[session] = worker
         except Exception as error:
             self._finish(f"supervising a run failed: {error!r}")
         del self._runs[run]

@@ -5,34 +5,47 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
-from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from runner_source import fork_server
+from runner_source import folders, fork_server
 from runner_source.confinement.broker import Broker
 from runner_source.confinement.walls import Walls
-from runner_source.worker import lifecycle
+from runner_source.exchange import Exchange
+from runner_source.fork_server import Order, Report
+from runner_source.worker import contract
+from runner_source.worker.contract import Kind
 
 _SPARES = 2
+_PYTHON = Kind()
+_OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
 
 
 class Worker:
     """One worker, from before its fork. `on_change` is called when one of its fields changes."""
 
-    def __init__(self, number: int, walls: Walls, request: Callable[..., None]) -> None:
-        self.folder = fork_server.folder_of(walls, number)
+    def __init__(self, number: int, kind: Kind, walls: Walls, send: Callable[..., None]) -> None:
+        self.kind = kind
+        self.folder = walls.policy.run_folder(number)
+        self.free_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes
+        """What the runner itself keeps in the folder, which is not charged to the program."""
         self.on_change: Callable[[], object] = lambda: None
+        self.on_sync: Callable[[], object] = lambda: None
+        self.unread = bytearray()
+        """Records that it has yet to take. A run that ends leaves them, so that none is cut."""
         self.pid = 0
-        self.started = self.done = self.gone = False
+        self.ready = self.started = self.done = self.parked = self.gone = False
         self.status: int | None = None
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
-        self.spawn_error: str | None = None
+        self.refusal: dict[str, str] = {}
+        """Why it could not start, as fields of END."""
         self._number = number
-        self._request = request
-        self._ready = self._closed = False
+        self._send = send
+        self._closed = self._has_run = False
         self._loop = asyncio.get_running_loop()
+        work = os.path.join(self.folder, contract.work_folder_name(number))
+        self.exchange = Exchange(work)
         with ExitStack() as ours, ExitStack() as theirs:
             pairs = []
             for make in (os.pipe, os.pipe, _socket_pair, _socket_pair):
@@ -42,52 +55,69 @@ class Worker:
                 os.set_blocking(near, False)
                 pairs.append((near, far))
             os.mkdir(self.folder, 0o700)
-            request(fork_server.FORK, number, [far for _, far in pairs])
+            os.mkdir(work)
+            send(Order.FORK, number, kind.node_heap_mib, [far for _, far in pairs])
             self._descriptors = ours.pop_all()
-        self.stdout, self.stderr, self.data, self._control = (near for near, _ in pairs)
+        self.stdout, self.stderr, self.data, self.control = (near for near, _ in pairs)
 
-    def kill(self) -> None:
-        self._request(fork_server.KILL, self._number)
+    @property
+    def has_exited(self) -> bool:
+        return self.status is not None or self.gone
+
+    def order(self, order: Order) -> None:
+        self._send(order, self._number)
 
     def close(self) -> None:
         self._closed = True
         self._descriptors.close()
 
     def receive_report(self, kind: int, figure: int, cpu_seconds: float, peak_bytes: int) -> None:
-        if kind == fork_server.FORKED and figure > 0:
+        if kind == Report.FORKED and figure > 0:
             self.pid = figure
             if not self._closed:
-                self._loop.add_reader(self._control, self._read_control)
-        elif kind == fork_server.FORKED:
-            self.spawn_error, self.gone = os.strerror(-figure), True
-        elif kind == fork_server.EXITED:
+                self._loop.add_reader(self.control, self._read_control)
+        elif kind == Report.FORKED:
+            self.refusal, self.gone = {"spawn_error": os.strerror(-figure)}, True
+        elif kind == Report.PARKED:
+            self.parked = True
+        elif kind == Report.EXITED:
+            if not self._closed:
+                self._read_control()  # its last words, which may not have been read yet
             self.status, self.cpu_seconds, self.peak_memory_bytes = figure, cpu_seconds, peak_bytes
         else:
             self.gone = True
         self.on_change()
 
     def _read_control(self) -> None:
-        connection = socket.socket(fileno=self._control)
+        connection = socket.socket(fileno=self.control)
         try:
-            said, listeners, _, _ = socket.recv_fds(connection, 1024, 0 if self._ready else 1)
+            said, listeners, _, _ = socket.recv_fds(connection, 1024, 0 if self.ready else 1)
         except BlockingIOError:
             return
         except OSError:
             said, listeners = b"", []
         finally:
             connection.detach()
-        if said.startswith(lifecycle.FAILED) and not self._ready:
-            self.spawn_error = said[1:].decode(errors="replace")
-        else:
-            self._ready = True
-            self.started = self.started or lifecycle.STARTED in said
-            self.done = lifecycle.DONE in said
+        if not said:
+            self._loop.remove_reader(self.control)
         for listener in listeners:
             self._descriptors.callback(self._release, listener)
             self._loop.add_reader(listener, self._answer, Broker(listener, self.pid, self.folder))
-        if self.done or not said:
-            self._loop.remove_reader(self._control)
+        self._hear(said)
         self.on_change()
+
+    def _hear(self, said: bytes) -> None:
+        if said.startswith(contract.READY):
+            self.ready, said = True, said[1:]
+        field = {contract.FAILED: "spawn_error", contract.UNAVAILABLE: "setup_error"}.get(said[:1])
+        if field is not None and not self._has_run:  # once a program has run, it could be lying
+            self.refusal = {field: said[1:].decode(errors="replace")}
+            return
+        if contract.STARTED in said:
+            self.started = self._has_run = True
+        self.done = self.done or contract.DONE in said
+        if contract.SYNC in said:
+            self.on_sync()
 
     def _answer(self, broker: Broker) -> None:
         if not broker.answer():
@@ -109,31 +139,50 @@ class Workers:
         self._reports = bytearray()
         self._last_number = 0
         self._by_number: dict[int, Worker] = {}
-        self._spares: deque[Worker] = deque()
+        self._spares: list[Worker] = []
+        self._node_kind: Kind | None = None
         asyncio.get_running_loop().add_reader(server, self._read_reports)
 
-    def take(self) -> Worker:
-        while self._spares:
-            spare = self._spares.popleft()
-            if spare.status is None and not spare.gone:
+    def take(self, kind: Kind) -> Worker:
+        if kind != _PYTHON:
+            self._node_kind = kind  # the next Node run will most likely have the same limit
+        for spare in list(self._spares):
+            if spare.has_exited or spare.kind not in (_PYTHON, self._node_kind):
+                self._spares.remove(spare)
+                self._discard(spare)
+        for spare in self._spares:
+            if spare.kind == kind:
+                self._spares.remove(spare)
                 return spare
-            spare.close()
-        return self._fork()
+        return self._fork(kind)
 
     def restock(self) -> None:
         with suppress(OSError):  # `take` will meet the same fault, and it has a run to tell
-            while len(self._spares) < _SPARES:
-                self._spares.append(self._fork())
+            for kind in filter(None, (_PYTHON, self._node_kind)):
+                for _ in range(_SPARES - sum(spare.kind == kind for spare in self._spares)):
+                    self._spares.append(self._fork(kind))
 
-    def _fork(self) -> Worker:
+    def _discard(self, spare: Worker) -> None:
+        def remove_once_gone() -> None:
+            if spare.gone:
+                folders.remove(spare.folder)
+
+        spare.close()
+        spare.order(Order.KILL)
+        spare.on_change = remove_once_gone
+        remove_once_gone()
+
+    def _fork(self, kind: Kind) -> Worker:
         self._last_number += 1
-        worker = Worker(self._last_number, self._walls, self._request)
+        worker = Worker(self._last_number, kind, self._walls, self._send)
         self._by_number[self._last_number] = worker
         return worker
 
-    def _request(self, kind: int, number: int, descriptors: list[int] | None = None) -> None:
+    def _send(
+        self, order: Order, number: int, figure: int = 0, descriptors: list[int] | None = None
+    ) -> None:
         # This may block, but only briefly: the fork server itself never blocks.
-        record = fork_server.REQUEST.pack(kind, number)
+        record = fork_server.ORDER.pack(order, number, figure)
         with suppress(ConnectionError):  # `_read_reports` sees the loss
             if descriptors:
                 socket.send_fds(self._server, [record], descriptors)

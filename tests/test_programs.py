@@ -12,11 +12,9 @@ CASES = json.loads((Path(__file__).parent.parent / "fixtures/programs.json").rea
 LIMITS = Limits(wall_seconds=5, memory_bytes="512MiB", output_bytes="1MiB")
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in CASES if case["language"] == "python"], ids=lambda case: case["id"]
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 async def test_program(runtime, case):
-    result = await runtime.run(case["program"], limits=LIMITS)
+    result = await runtime.run(case["program"], language=case["language"], limits=LIMITS)
 
     expected = case["expect"]
     assert (result.error and result.error.kind) == expected.get("error_kind"), result.to_text()

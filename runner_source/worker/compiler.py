@@ -112,6 +112,8 @@ class _Returns(ast.NodeTransformer):
         if isinstance(node, ast.Try) and self.count > before:
             for handler in node.handlers:  # an exception on the way out cancels the return
                 handler.body.insert(0, _store(ast.Constant(None)))
+        if isinstance(node, (ast.With, ast.AsyncWith)) and self.count > before:
+            return [node, _store(ast.Constant(None))]  # it may have swallowed such an exception
         return node
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:

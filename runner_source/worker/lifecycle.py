@@ -1,114 +1,74 @@
-"""A worker's life: confine itself, wait as a spare, run one program, wait to be killed."""
+"""A worker's life: confine itself, wait as a spare, then run a program or a session's programs."""
 
 from __future__ import annotations
 
-import math
+import itertools
 import os
-import resource
 import signal
 import socket
-import sys
-import time
-from contextlib import suppress
 from typing import Any
 
 from remote_runtime.protocol.messages import MessageKind
 from remote_runtime.protocol.values import decode_value
-from runner_source import folders
 from runner_source.confinement.walls import Walls
-from runner_source.meter import task_ceiling
-from runner_source.worker import program, streams, stubs
+from runner_source.worker import contract, interrupts, node, surroundings
 from runner_source.worker.link import Link
-
-try:
-    from runner_source.worker import semaphores
-except (ImportError, AttributeError):  # a Python without `multiprocessing` locks
-    _HAS_SEMAPHORES = False
-else:
-    _HAS_SEMAPHORES = True
-
-READY, FAILED, STARTED, DONE = b"r", b"f", b"s", b"d"
-"""What a worker tells the supervisor. `FAILED` is followed by the reason."""
-
-OWN_FILES_BYTES = 8 * folders.ENTRY_BYTES
-"""An allowance for what the worker itself puts in the run's folder, besides the source."""
+from runner_source.worker.python import Python
+from runner_source.worker.shell import Shell
 
 
-def live(walls: Walls, folder: str, stdout: int, stderr: int, data: int, control: int) -> None:
+def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int]) -> None:
     os.setsid()
+    stdout, stderr, *connections = descriptors
     for source, target in ((stdout, 1), (stderr, 2)):
         os.dup2(source, target)
         os.close(source)
-    supervisor = socket.socket(fileno=control)
-    link = Link(socket.socket(fileno=data))
+    data, control = (socket.socket(fileno=descriptor) for descriptor in connections)
     try:
-        folder, listener = walls.enclose(folder)
-        _furnish(walls, folder)
+        folder, listener = walls.enclose(walls.policy.run_folder(number))
+        surroundings.furnish(walls, folder, os.path.join(folder, contract.work_folder_name(number)))
+        command = node.prepare(folder, kind) if kind.node_heap_mib else None
     except OSError as error:
-        supervisor.send(FAILED + str(error).encode())
+        control.send(contract.FAILED + str(error).encode())
         return
-    socket.send_fds(supervisor, [READY], [] if listener is None else [listener])
+    except LookupError as error:
+        control.send(contract.UNAVAILABLE + str(error).encode())
+        return
+    socket.send_fds(control, [contract.READY], [] if listener is None else [listener])
     if listener is not None:
         os.close(listener)
+    if command is not None:
+        node.become(command, data.fileno(), control.fileno())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _serve(Link(data, control), folder)
 
-    inputs = {}
-    for message in link.incoming:
+
+def _serve(link: Link, folder: str) -> None:
+    """This outlasts the last program, which keeps its tree in one piece until it is killed."""
+    interpreter: Python | Shell | None = None
+    bodies: list[bytes] = []
+    numbers = itertools.count(1)
+    while message := link.next_message():
         if message.kind == MessageKind.INPUTS:
-            inputs = decode_value(message.body or b"", envelope=1)
+            bodies.append(message.body or b"")
         elif message.kind == MessageKind.PROGRAM:
             request = decode_value(message.body or b"")
-            _set_backstops(request, walls)
-            names = {**inputs, **stubs.build(request, link)}
-            del inputs, message
-            supervisor.send(STARTED)
-            program.run(request, names, os.path.join(folder, "program.py"), link)
-            supervisor.send(DONE)
-            # Staying alive keeps the tree in one piece for the supervisor's last look at it.
-            supervisor.recv(1)
-            return
+            is_shell = request["language"] == "shell"
+            interpreter = interpreter or (Shell() if is_shell else Python(link))
+            suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
+            path = os.path.join(folder, f"program{suffix}.{'sh' if is_shell else 'py'}")
+            if request["in_session"]:
+                interrupts.arm()
+                link.fail_waiting_calls()
+            inputs = _take_inputs(bodies, request["input_messages"])
+            link.begin()
+            link.finish(*interpreter.run(request, inputs, path))
 
 
-def _furnish(walls: Walls, folder: str) -> None:
-    """Give the process the surroundings of a freshly started interpreter."""
-    work = os.path.join(folder, f"work-{os.urandom(4).hex()}")
-    os.mkdir(work)
-    os.chdir(work)
-    # Opened only now: a descriptor from before would lead to a mount that is not read-only.
-    empty = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(empty, 0)
-    os.close(empty)
-    streams.install()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    os.environ.update(HOME=folder, TMPDIR=folder, PWD=work, PYTHONUNBUFFERED="1")
-    os.environ.update(walls.policy.env)
-    time.tzset()
-    search_path = list(filter(None, walls.policy.env.get("PYTHONPATH", "").split(os.pathsep)))
-    sys.path[:0] = [work, *search_path]
-    if _HAS_SEMAPHORES and not (walls.private_mounts or walls.policy.unconfined):
-        site = os.path.join(folder, ".site")
-        os.mkdir(site)
-        loader: Any = semaphores.__loader__
-        with open(os.path.join(site, "sitecustomize.py"), "w", encoding="utf-8") as file:
-            file.write(loader.get_source(semaphores.__name__))
-        os.environ["PYTHONPATH"] = os.pathsep.join([site, *search_path])
-        semaphores.install(site)
-
-
-def _set_backstops(request: dict[str, Any], walls: Walls) -> None:
-    """The supervisor enforces the limits. These bound what can happen between two of its looks."""
-    limits = request["limits"]
-    backstops = {
-        resource.RLIMIT_CORE: 0,
-        resource.RLIMIT_CPU: math.ceil(limits["cpu_seconds"]) + 1,
-        # Generous, because thread stacks and allocators reserve far more than they touch.
-        resource.RLIMIT_DATA: limits["memory_bytes"] + 2**31,
-        resource.RLIMIT_FSIZE: limits["disk_bytes"]
-        + 4 * len(request["code"])
-        + 2 * OWN_FILES_BYTES,
-    }
-    if walls.private_mounts:  # only in its own user namespace is this counted for the run alone
-        backstops[resource.RLIMIT_NPROC] = task_ceiling(limits["processes"]) + 1
-    for kind, value in backstops.items():
-        with suppress(ValueError, OSError):  # a lower one is already in force
-            resource.setrlimit(kind, (value, value))
+def _take_inputs(bodies: list[bytes], count: int) -> dict[str, Any]:
+    """Only the last are this run's. One that was stopped amid its upload may have left others."""
+    inputs: dict[str, Any] = {}
+    for body in bodies[len(bodies) - count :]:
+        inputs.update(decode_value(body, envelope=1))
+    bodies.clear()
+    return inputs

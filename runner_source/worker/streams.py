@@ -47,5 +47,6 @@ def install() -> None:
         raw = _Stream(descriptor, "wb", closefd=False)
         raw.name = f"<{name}>"
         text = io.TextIOWrapper(raw, "utf-8", "backslashreplace", "\n", write_through=True)
+        vars(text)["mode"] = "w"
         setattr(sys, name, text)
         setattr(sys, f"__{name}__", text)

@@ -6,11 +6,11 @@ import builtins
 from asyncio import Future, get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
-from difflib import get_close_matches
 from queue import SimpleQueue
 from typing import Any
 
 from remote_runtime.protocol.messages import Message, MessageKind
+from remote_runtime.protocol.names import no_such_function
 from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
@@ -26,39 +26,45 @@ class HostError(Exception):
     __module__ = "builtins"
 
 
-def build(request: dict[str, Any], link: Link) -> dict[str, object]:
-    """Return the globals for the request's bindings and their error classes."""
-    vars(builtins)["HostError"] = HostError
-    names: dict[str, object] = {}
-    for binding in request["bindings"]:
-        caller = _Caller(binding, request, link)
-        if binding["members"] is None:
-            names[binding["name"]] = caller.stub(None, is_async=binding["async"])
-        else:
-            names[binding["name"]] = _namespace(caller, binding["members"])
-        if binding["error_class"]:
-            names[binding["error_class"]] = caller.error_class
-    return names
+class Stubs:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.request: dict[str, Any] = {}
+        """The current run's. A stub that a session's variable kept goes by it too."""
+        self._error_classes: dict[str | None, type[Exception]] = {None: HostError}
+        vars(builtins)["HostError"] = HostError
+
+    def build(self, request: dict[str, Any]) -> dict[str, object]:
+        """Return the globals for the request's bindings and their error classes."""
+        self.request = request
+        names: dict[str, object] = {}
+        for binding in request["bindings"]:
+            if class_name := binding["error_class"]:
+                made = type(class_name, (HostError,), {"__module__": "__main__"})
+                names[class_name] = self._error_classes.setdefault(class_name, made)
+            caller = _Caller(binding, self._error_classes[class_name], self)
+            if binding["members"] is None:
+                names[binding["name"]] = caller.stub(None, is_async=binding["async"])
+            else:
+                names[binding["name"]] = _namespace(caller, binding["members"])
+        return names
 
 
 class _Caller:
-    def __init__(self, binding: dict[str, Any], request: dict[str, Any], link: Link) -> None:
+    def __init__(self, binding: dict[str, Any], error_class: type[Exception], stubs: Stubs) -> None:
         self.name: str = binding["name"]
-        self.error_class: type[Exception] = HostError
-        if binding["error_class"]:
-            self.error_class = type(
-                binding["error_class"], (HostError,), {"__module__": "__main__"}
-            )
+        self._error_class = error_class
         self._error_attribute = binding["error_attribute"]
-        self._strict = request["strict"]
-        self._max_bytes = request["limits"]["message_bytes"]
-        self._link = link
+        self._stubs = stubs
 
     def stub(self, member: str | None, *, is_async: bool) -> Callable[..., object]:
         def call(*args: object, **kwargs: object) -> object:
             replies: SimpleQueue[Message] = SimpleQueue()
             self._send(member, args, kwargs, replies.put)
-            return self._open(member, replies.get())
+            reply = replies.get()
+            value = self._open(member, reply)
+            # Such as a lambda around an async function, which its caller awaits on the host too.
+            return _ready(value) if reply.kind == MessageKind.AWAITED_REPLY else value
 
         async def call_async(*args: object, **kwargs: object) -> object:
             reply: Future[Message] = get_running_loop().create_future()
@@ -72,7 +78,7 @@ class _Caller:
         return stub
 
     def error(self, member: str | None, message: str, *also: type[Exception]) -> Exception:
-        kind = self.error_class
+        kind = self._error_class
         if also:
             kind = type(kind.__name__, (kind, *also), {"__module__": kind.__module__})
         error = kind(message)
@@ -86,20 +92,22 @@ class _Caller:
         kwargs: dict[str, object],
         on_reply: Callable[[Message], object],
     ) -> None:
-        if self._link.is_inherited:
+        link, request = self._stubs.link, self._stubs.request
+        max_bytes = request["limits"]["message_bytes"]
+        if link.is_inherited:
             problem = "host functions can be called only from the program's first process"
             raise self.error(member, problem)
         call = {"name": self.name, "member": member, "args": list(args), "kwargs": kwargs}
         try:
             body = encode_value(
-                call, name=None, strict=self._strict, max_bytes=self._max_bytes, envelope=2
+                call, name=None, strict=request["strict"], max_bytes=max_bytes, envelope=2
             )
         except UncarryableError as error:
             raise self.error(member, str(error)) from None
         except TooLargeError:
-            problem = f"the arguments are over the limit of {self._max_bytes} bytes (message_bytes)"
+            problem = f"the arguments are over the limit of {max_bytes} bytes (message_bytes)"
             raise self.error(member, problem) from None
-        self._link.call(body, on_reply)
+        link.call(body, on_reply)
 
     def _open(self, member: str | None, reply: Message) -> object:
         content = decode_value(reply.body or b"")
@@ -115,11 +123,7 @@ def _namespace(caller: _Caller, members: dict[str, bool]) -> object:
     def find(name: str, lookup_error: type[Exception]) -> object:
         if name in stubs:
             return stubs[name]
-        nearest = get_close_matches(str(name), stubs)
-        hint = f"did you mean {' or '.join(nearest)}?"
-        if not nearest:
-            hint = f"it has {', '.join(list(stubs)[:20]) or 'none'}{', ...' * (len(stubs) > 20)}"
-        raise caller.error(name, f"{caller.name} has no function {name!r}; {hint}", lookup_error)
+        raise caller.error(name, no_such_function(caller.name, str(name), stubs), lookup_error)
 
     methods = {
         "__slots__": (),
@@ -130,6 +134,10 @@ def _namespace(caller: _Caller, members: dict[str, bool]) -> object:
         "__repr__": lambda _: f"<host functions {caller.name}: {', '.join(stubs)}>",
     }
     return type("HostNamespace", (), methods)()
+
+
+async def _ready(value: object) -> object:
+    return value
 
 
 def _settle(future: Future[Message], message: Message) -> None:

@@ -9,6 +9,13 @@ RUNNER_PATH_PREFIX = "<runner>"
 
 def describe(error: BaseException) -> tuple[str, str]:
     """Return the message and the traceback."""
+    try:
+        return _describe(error)
+    except Exception:  # its own fields are not what `traceback` expects
+        return type(error).__name__, f"{type(error).__name__}\n"
+
+
+def _describe(error: BaseException) -> tuple[str, str]:
     report = TracebackException(type(error), error, error.__traceback__)
     pending = [report]
     for link in pending:

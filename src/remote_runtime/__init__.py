@@ -3,6 +3,7 @@
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Namespace
 from remote_runtime.configuration import ConfigurationError
+from remote_runtime.handles import RunHandle
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Phase
 from remote_runtime.results import (
@@ -13,8 +14,9 @@ from remote_runtime.results import (
     RunResult,
     Usage,
 )
-from remote_runtime.runtime import Runtime, RuntimeClosedError
-from remote_runtime.sync import SyncRuntime
+from remote_runtime.runtime import Runtime
+from remote_runtime.session import RuntimeClosedError, Session
+from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession
 
 __all__ = [
     "AbortSignal",
@@ -27,9 +29,13 @@ __all__ = [
     "Phase",
     "RunError",
     "RunFailedError",
+    "RunHandle",
     "RunResult",
     "Runtime",
     "RuntimeClosedError",
+    "Session",
+    "SyncRunHandle",
     "SyncRuntime",
+    "SyncSession",
     "Usage",
 ]

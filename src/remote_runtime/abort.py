@@ -4,6 +4,10 @@ import threading
 from collections.abc import Callable
 
 
+def reason_text(reason: object) -> str:
+    return ("" if reason is None else str(reason)) or "the run was aborted"
+
+
 class AbortSignal:
     """Aborts every run that was given it, now or later. Safe to use from any thread."""
 
@@ -22,7 +26,7 @@ class AbortSignal:
 
     def abort(self, reason: object = None) -> None:
         """Abort, with `reason` as the runs' error message. Only the first call counts."""
-        text = ("" if reason is None else str(reason)) or "the run was aborted"
+        text = reason_text(reason)
         with self._lock:
             if self._reason is not None:
                 return

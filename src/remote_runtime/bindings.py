@@ -66,7 +66,9 @@ Bindings = Mapping[str, Function | Mapping[str, Function] | Namespace]
 class BindingTable:
     """Checked bindings: looked up by the host, and described to the worker."""
 
-    def __init__(self, bindings: Bindings | None, input_names: Iterable[str] = ()) -> None:
+    def __init__(
+        self, bindings: Bindings | None, input_names: Iterable[str], language: str
+    ) -> None:
         if not isinstance(bindings, Mapping | None):
             raise TypeError(f"bindings must be a mapping, not {type(bindings).__name__}")
         self.functions: dict[tuple[str, str | None], Function] = {}
@@ -77,7 +79,7 @@ class BindingTable:
             self._claim(name)
             self._add(name, binding)
         for name in input_names:
-            _check_name(name, "input", reserved=frozenset())
+            _check_name(name, "input", _RESERVED if language == "typescript" else frozenset())
             self._claim(name)
 
     def _add(self, name: str, binding: Function | Mapping[str, Function] | Namespace) -> None:
@@ -89,12 +91,14 @@ class BindingTable:
                 self._claim(binding.error_class)
             functions = binding.functions
             self.functions |= {(name, member): functions[member] for member in functions}
-            description["members"] = {member: is_async(functions[member]) for member in functions}
+            description["members"] = {
+                member: _is_awaited(functions[member]) for member in functions
+            }
             description["error_class"] = binding.error_class
             description["error_attribute"] = binding.error_attribute
         elif callable(binding):
             self.functions[name, None] = binding
-            description |= {"async": is_async(binding), "error_class": None}
+            description |= {"async": _is_awaited(binding), "error_class": None}
             description["error_attribute"] = "member"
         else:
             raise TypeError(
@@ -113,6 +117,13 @@ def is_async(function: Function) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _is_awaited(function: Function) -> bool:
+    """A plain decorator around an async function still gives something to await."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return is_async(inspect.unwrap(function, stop=is_async))
 
 
 def _check_name(name: object, role: str, reserved: frozenset[str] = _RESERVED) -> None:

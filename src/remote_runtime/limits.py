@@ -55,7 +55,7 @@ class Limits(BaseModel):
     output_bytes: Size = 16 * 2**20
     """The logs plus the value or error."""
     message_bytes: Size = 64 * 2**20
-    """The arguments of one call, one reply, or the inputs."""
+    """The arguments of one call, one reply, the inputs, or one file or image."""
     code_bytes: Size = 2**20
     """The source, as UTF-8."""
     calls: Count = 10_000
@@ -66,9 +66,15 @@ class Limits(BaseModel):
     """Alive at once, the program's own included."""
     disk_bytes: Size = 2**30
     """Everything in the working and temporary folders."""
+    files_bytes: Size = 64 * 2**20
+    """The files and images that come back, in all."""
 
 
 def fields_set_in(limits: Limits | None) -> dict[str, Any]:
     if not isinstance(limits, Limits | None):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
     return limits.model_dump(exclude_unset=True) if limits else {}
+
+
+def overlay(base: Limits, limits: Limits | None) -> Limits:
+    return base.model_copy(update=fields) if (fields := fields_set_in(limits)) else base

@@ -1,10 +1,10 @@
 """What a run gives back."""
 
-import json
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from remote_runtime.presentation import as_html, as_text
 from remote_runtime.protocol.endings import ErrorKind, Phase
 
 
@@ -24,8 +24,9 @@ class CallRecord(_Record):
 
     name: str
     """As the program wrote it: `lookup` or `shop.orders`."""
-    outcome: Literal["ok", "error", "cancelled"]
-    """`cancelled`: the run ended while the function was still running."""
+    outcome: Literal["ok", "error", "cancelled", "abandoned"]
+    """The last two mean that the run ended first. An `abandoned` function could not be stopped,
+    so it may yet have its effects."""
     error: str | None = None
     seconds: float = 0.0
 
@@ -64,9 +65,16 @@ class RunResult(_Record):
     exit_code: int | None = None
     """The program's status: negative for a signal, `None` if it was stopped or never ran."""
     calls: list[CallRecord] = Field(default_factory=list)
-    files: dict[str, bytes] = Field(default_factory=dict)
-    images: list[bytes] = Field(default_factory=list)
+    files: dict[str, bytes] = Field(default_factory=dict, repr=False)
+    """What the program created or changed in its working folder, by relative name."""
+    images: list[bytes] = Field(default_factory=list, repr=False)
+    """Its charts, as PNG."""
+    skipped_files: dict[str, str] = Field(default_factory=dict)
+    """What was left out on the way in or back, and why."""
     state_lost: bool = False
+    """The session's variables and files were lost, in this run or since the last."""
+    state_note: str | None = None
+    """What became of the session's state, when that is worth telling a model."""
     usage: Usage = Usage()
 
     @computed_field  # type: ignore[prop-decorator]
@@ -91,28 +99,16 @@ class RunResult(_Record):
         return self
 
     def to_text(self, max_chars: int = 8000) -> str:
-        """Describe the run for a model: its logs, then its value or error.
+        """Describe the run for a model: its logs, files, value or error, and any loss of state.
 
         A longer text loses the middle of each part, so the ending is always in view.
         """
         if max_chars < 0:
             raise ValueError("max_chars must not be negative")
-        logs = "".join(entry.text for entry in self.logs).rstrip("\n")
-        ending = self._describe_ending()
-        if not (logs and ending):
-            return _shorten(logs or ending or "(no output)", max_chars)
-        ending = _shorten(ending, max(max_chars // 2, max_chars - len(logs) - 1))
-        logs = _shorten(logs, max(0, max_chars - len(ending) - 1))
-        return f"{logs}\n{ending}" if logs else ending
+        return as_text(self, max_chars)
 
-    def _describe_ending(self) -> str:
-        parts = []
-        if self.value is not None:
-            parts.append(f"Result: {json.dumps(self.value, ensure_ascii=False, default=repr)}")
-        if self.error is not None:
-            detail = self.error.traceback or self.error.message
-            parts.append(f"Error ({self.error.kind}): {detail.rstrip()}")
-        return "\n".join(parts)
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
 
 class RunFailedError(Exception):
@@ -127,13 +123,3 @@ class RunFailedError(Exception):
 
     def __str__(self) -> str:
         return f"{self.error.kind} ({self.error.phase}): {self.error.message}"
-
-
-def _shorten(text: str, max_chars: int) -> str:
-    if len(text) <= max_chars:
-        return text
-    marker = "\n[... {} characters cut ...]\n"
-    kept = max_chars - len(marker.format(len(text)))
-    if kept < 2:
-        return text[:max_chars]
-    return text[: kept - kept // 2] + marker.format(len(text) - kept) + text[-(kept // 2) :]

@@ -3,17 +3,20 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings
 from remote_runtime.configuration import ConfigurationError, configure
+from remote_runtime.handles import RunHandle
 from remote_runtime.host.engine import Engine
-from remote_runtime.host.request import OnLog, prepare
-from remote_runtime.limits import Limits, fields_set_in
+from remote_runtime.host.request import OnLog, Request, prepare
+from remote_runtime.host.uploads import Files
+from remote_runtime.limits import Limits, fields_set_in, overlay
 from remote_runtime.providers.registry import provider_named
 from remote_runtime.providers.seam import Provider
 from remote_runtime.results import RunResult
+from remote_runtime.session import RuntimeClosedError, Session, StepOptions
 from remote_runtime.settings import Settings
 
 
@@ -23,6 +26,8 @@ class RuntimeOptions(TypedDict, total=False):
     network: bool | None
     env: Mapping[str, str] | None
     read_only: Sequence[str | os.PathLike[str]] | None
+    preload: Sequence[str] | None
+    session_idle_seconds: float | None
     setup_seconds: float | None
     heartbeat_seconds: float | None
     max_concurrent_runs: int | None
@@ -31,11 +36,24 @@ class RuntimeOptions(TypedDict, total=False):
     host_threads: int | None
 
 
-class RuntimeClosedError(RuntimeError):
-    """The runtime was used after it had been closed."""
+class RunOptions(StepOptions, total=False):
+    """The arguments of `Runtime.run`."""
 
-    def __init__(self, message: str = "this runtime is closed; make a new one") -> None:
-        super().__init__(message)
+    language: str
+    tenant: str | None
+
+
+class SessionOptions(TypedDict, total=False):
+    """The arguments of `Runtime.session`."""
+
+    language: str
+    bindings: Bindings | None
+    inputs: Mapping[str, object] | None
+    files: Files | None
+    limits: Limits | None
+    strict: bool
+    tenant: str | None
+    idle_seconds: float | None
 
 
 class Runtime:
@@ -72,6 +90,12 @@ class Runtime:
         """The limits of a run that sets none of its own."""
         return self._limits
 
+    @property
+    def running(self) -> list[RunHandle]:
+        """A handle on each run that has not ended yet, oldest first."""
+        live = [item for _, engine in self._own_engines() for item in engine.live.copy().items()]
+        return [RunHandle(run, task) for run, task in live if not task.done()]
+
     async def run(
         self,
         code: str,
@@ -79,6 +103,7 @@ class Runtime:
         language: str = "python",
         bindings: Bindings | None = None,
         inputs: Mapping[str, object] | None = None,
+        files: Files | None = None,
         limits: Limits | None = None,
         signal: AbortSignal | None = None,
         on_log: OnLog | None = None,
@@ -90,20 +115,57 @@ class Runtime:
         This raises only for misuse, before anything has happened, and for the cancellation of the
         calling task, which ends the run first.
         """
-        if self._closed:
-            raise RuntimeClosedError
-        request = prepare(
+        request = self._prepare(
             code,
             language=language,
             bindings=bindings,
             inputs=inputs,
-            limits=self._limits.model_copy(update=fields_set_in(limits)),
+            files=files,
+            limits=limits,
             signal=signal,
             on_log=on_log,
             strict=strict,
             tenant=tenant,
         )
         return await self._engine().run(request)
+
+    def start(self, code: str, **options: Unpack[RunOptions]) -> RunHandle:
+        """As `run`, but return at once. The run goes on until it ends, whoever waits for it."""
+        request = self._prepare(code, **options)
+        engine = self._engine()
+        run = engine.start(request)
+        return RunHandle(run, engine.live[run])
+
+    def session(
+        self,
+        *,
+        language: str = "python",
+        bindings: Bindings | None = None,
+        inputs: Mapping[str, object] | None = None,
+        files: Files | None = None,
+        limits: Limits | None = None,
+        strict: bool = False,
+        tenant: str | None = None,
+        idle_seconds: float | None = None,
+    ) -> Session:
+        """Open a session, whose runs keep their variables and files. Use it with `async with`.
+
+        `inputs` and `files` are given to its first run, and again whenever it starts afresh.
+        """
+        first = self._prepare(
+            "",
+            language=language,
+            bindings=bindings,
+            inputs=inputs,
+            files=files,
+            limits=limits,
+            strict=strict,
+            tenant=tenant,
+        )
+        settings = self._settings
+        if idle_seconds is not None:
+            settings = configure(Settings, {**dict(settings), "session_idle_seconds": idle_seconds})
+        return Session(self._engine, first, bindings, settings.session_idle_seconds)
 
     async def aclose(self) -> None:
         """End the live runs, and wait until every sandbox is gone. It may be called again."""
@@ -118,8 +180,7 @@ class Runtime:
                 await asyncio.to_thread(loop.run_until_complete, engine.dispose())
 
     async def __aenter__(self) -> Self:
-        if self._closed:
-            raise RuntimeClosedError
+        self._check_open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -128,13 +189,22 @@ class Runtime:
     def __repr__(self) -> str:
         return f"<Runtime provider={self._provider.name!r}{' closed' * self._closed}>"
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RuntimeClosedError("this runtime is closed; make a new one")
+
+    def _prepare(self, code: str, **options: Unpack[RunOptions]) -> Request:
+        self._check_open()
+        arguments: dict[str, Any] = {**options}
+        arguments["limits"] = overlay(self._limits, options.get("limits"))
+        return prepare(code, **arguments)
+
     def _engine(self) -> Engine:
         key = (os.getpid(), asyncio.get_running_loop())
         if key not in self._engines:
             self._own_engines()
             self._engines[key] = Engine(self._provider, self._settings)
-            if self._closed:  # by another thread, just now
-                raise RuntimeClosedError
+        self._check_open()  # last, so that an engine that `aclose` has just missed is never used
         return self._engines[key]
 
     def _own_engines(self) -> list[tuple[asyncio.AbstractEventLoop, Engine]]:

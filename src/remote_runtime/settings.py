@@ -44,6 +44,15 @@ def _parse_paths(value: object) -> object:
     return [os.path.abspath(os.path.expanduser(path)) for path in value]
 
 
+def _parse_modules(value: object) -> object:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if isinstance(names, list | tuple) and all(
+        isinstance(name, str) and all(map(str.isidentifier, name.split("."))) for name in names
+    ):
+        return names
+    raise ValueError("expected module names, such as pandas,matplotlib.pyplot")
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -53,6 +62,8 @@ class Settings(BaseModel):
         default_factory=dict, repr=False
     )
     read_only: Annotated[tuple[str, ...], BeforeValidator(_parse_paths)] = ()
+    preload: Annotated[tuple[str, ...], BeforeValidator(_parse_modules)] = ()
+    session_idle_seconds: Seconds = 900
     setup_seconds: Seconds = 60
     heartbeat_seconds: Seconds = 5
     max_concurrent_runs: PositiveCount = 64

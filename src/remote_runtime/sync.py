@@ -1,68 +1,17 @@
-"""The synchronous front: a `Runtime` on an event loop of its own, in a thread of its own."""
+"""The synchronous front: the asynchronous one, on an event loop in a thread of its own."""
 
-import asyncio
 import atexit
 import os
-import queue
-import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self, Unpack
 
-from remote_runtime.abort import AbortSignal
-from remote_runtime.bindings import Bindings, is_async
-from remote_runtime.host.log_feed import report_failed_callback
-from remote_runtime.host.request import OnLog
+from remote_runtime.handles import BaseHandle, RunHandle
 from remote_runtime.limits import Limits
+from remote_runtime.loop_thread import LoopThread
 from remote_runtime.providers.seam import Provider
-from remote_runtime.results import LogEntry, RunResult
-from remote_runtime.runtime import Runtime, RuntimeClosedError, RuntimeOptions
-
-
-class _LoopThread:
-    """Serves one process. Leaving the loop closes the runtime, and waits for its callers."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.lock = threading.Lock()
-        self.loop: asyncio.AbstractEventLoop | None = None
-        self.callers: set[asyncio.Task[RunResult]] = set()
-        self._runtime = runtime
-        self._thread = threading.Thread(target=self._serve, name="remote-runtime", daemon=True)
-        self._closing = asyncio.Event()
-        self._started = threading.Event()
-
-    def start(self) -> asyncio.AbstractEventLoop:
-        if self._thread.ident is None:
-            self._thread.start()
-        self._started.wait()
-        assert self.loop is not None
-        return self.loop
-
-    def stop(self) -> None:
-        with self.lock:
-            if self._thread.ident is None:
-                return
-            with suppress(RuntimeError):  # it has closed already
-                self.start().call_soon_threadsafe(self._closing.set)
-        self._thread.join()
-
-    def refuse_own_thread(self) -> None:
-        if threading.current_thread() is self._thread:
-            raise RuntimeError(
-                "an async host function cannot wait on the SyncRuntime that is running it; "
-                "make it a plain function, or use Runtime"
-            )
-
-    def _serve(self) -> None:
-        asyncio.run(self._live())
-
-    async def _live(self) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._started.set()
-        await self._closing.wait()
-        await self._runtime.aclose()
-        if self.callers:
-            await asyncio.wait(self.callers)
+from remote_runtime.results import RunResult
+from remote_runtime.runtime import RunOptions, Runtime, RuntimeOptions, SessionOptions
+from remote_runtime.session import RuntimeClosedError, Session, StepOptions
 
 
 class SyncRuntime:
@@ -77,62 +26,35 @@ class SyncRuntime:
     ) -> None:
         self._runtime = Runtime(provider, limits=limits, **options)
         self._closed = False
-        self._by_process: dict[int, _LoopThread] = {}
+        self._by_process: dict[int, LoopThread] = {}
 
     @property
     def limits(self) -> Limits:
         """The limits of a run that sets none of its own."""
         return self._runtime.limits
 
-    def run(
-        self,
-        code: str,
-        *,
-        language: str = "python",
-        bindings: Bindings | None = None,
-        inputs: Mapping[str, object] | None = None,
-        limits: Limits | None = None,
-        signal: AbortSignal | None = None,
-        on_log: OnLog | None = None,
-        strict: bool = False,
-        tenant: str | None = None,
-    ) -> RunResult:
+    @property
+    def running(self) -> list["SyncRunHandle"]:
+        """A handle on each run that has not ended yet, oldest first."""
+        return [SyncRunHandle(handle, self._server()) for handle in self._runtime.running]
+
+    def run(self, code: str, **options: Unpack[RunOptions]) -> RunResult:
         """As `Runtime.run`. A plain `on_log` is called on this thread; Ctrl-C ends the run."""
-        news: queue.SimpleQueue[LogEntry | None] = queue.SimpleQueue()
-        tasks: list[asyncio.Task[RunResult]] = []
-        is_plain = callable(on_log) and not is_async(on_log)
+        return self._open_server().call_run(self._runtime.run, code, dict(options))
 
-        def start() -> None:
-            run = self._runtime.run(
-                code,
-                language=language,
-                bindings=bindings,
-                inputs=inputs,
-                limits=limits,
-                signal=signal,
-                on_log=news.put if is_plain else on_log,
-                strict=strict,
-                tenant=tenant,
-            )
-            tasks.append(asyncio.create_task(run))
-            server.callers.add(tasks[0])
-            tasks[0].add_done_callback(server.callers.discard)
-            tasks[0].add_done_callback(lambda _: news.put(None))
+    def start(self, code: str, **options: Unpack[RunOptions]) -> "SyncRunHandle":
+        """As `Runtime.start`. `on_log` is called on the runtime's own thread."""
 
-        server = self._server()
-        with server.lock:  # so that nothing is handed to a loop that has been told to close
-            if self._closed:
-                raise RuntimeClosedError
-            loop = server.start()
-            loop.call_soon_threadsafe(start)
-        try:
-            _deliver(news, on_log)
-        except BaseException:
-            if not (tasks and tasks[0].done()):
-                loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-                _deliver(news, None)
-            raise
-        return tasks[0].result()
+        async def start() -> RunHandle:
+            return self._runtime.start(code, **options)
+
+        server = self._open_server()
+        return SyncRunHandle(server.call(start), server)
+
+    def session(self, **options: Unpack[SessionOptions]) -> "SyncSession":
+        """As `Runtime.session`."""
+        self._open_server()
+        return SyncSession(self._runtime.session(**options), self)
 
     def close(self) -> None:
         """End the live runs, and wait until every sandbox is gone. It may be called again."""
@@ -142,8 +64,7 @@ class SyncRuntime:
         atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
-        if self._closed:
-            raise RuntimeClosedError
+        self._open_server()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -152,22 +73,52 @@ class SyncRuntime:
     def __repr__(self) -> str:
         return repr(self._runtime).replace("Runtime", "SyncRuntime", 1)
 
-    def _server(self) -> _LoopThread:
+    def _open_server(self) -> LoopThread:
+        if self._closed:
+            raise RuntimeClosedError("this runtime is closed; make a new one")
+        return self._server()
+
+    def _server(self) -> LoopThread:
         if os.getpid() not in self._by_process:
-            self._by_process.setdefault(os.getpid(), _LoopThread(self._runtime))
+            self._by_process.setdefault(os.getpid(), LoopThread(self._runtime.aclose))
             atexit.register(self.close)
-        server = self._by_process[os.getpid()]
-        server.refuse_own_thread()
-        return server
+        return self._by_process[os.getpid()]
 
 
-def _deliver(news: "queue.SimpleQueue[LogEntry | None]", on_log: OnLog | None) -> None:
-    has_failed = False
-    while (entry := news.get()) is not None:
-        try:
-            if on_log is not None:
-                on_log(entry)
-        except Exception:
-            if not has_failed:
-                report_failed_callback()
-            has_failed = True
+class SyncSession:
+    """Made by `SyncRuntime.session`."""
+
+    def __init__(self, session: Session, runtime: SyncRuntime) -> None:
+        self._session = session
+        self._runtime = runtime
+
+    def run(self, code: str, **options: Unpack[StepOptions]) -> RunResult:
+        """As `Session.run`."""
+        return self._runtime._open_server().call_run(self._session.run, code, dict(options))
+
+    def close(self) -> None:
+        """End the live runs, and wait until the session's process and files are gone."""
+        with suppress(RuntimeClosedError):  # which has closed the session too
+            self._runtime._open_server().call(self._session.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class SyncRunHandle(BaseHandle):
+    def __init__(self, handle: RunHandle, server: LoopThread) -> None:
+        super().__init__(handle._run, handle._task)
+        self._handle = handle
+        self._server = server
+
+    def result(self) -> RunResult:
+        """Wait for the ending. Ctrl-C ends this wait, and leaves the run going."""
+        if not self.done():
+            try:
+                return self._server.call(self._handle.result)
+            except RuntimeClosedError:
+                self._server.stop()  # it is closing, which ends the run
+        return self._task.result()

@@ -34,7 +34,7 @@ def test_the_first_result_wins_and_later_frames_are_ignored(state):
     say(state, MessageKind.RESULT, "second")
     assert say(state, MessageKind.CALL, 0, call_id=1) == []
     state.fail(ABORT)
-    end(state, limit="wall_seconds")
+    end(state, status=-9)
     assert give(state, FrameType.STDOUT, b"late") == []
     assert (state.ending.value, state.ending.failure, state.logs) == ("first", None, [])
 
@@ -47,7 +47,9 @@ def test_an_abort_beats_a_later_result_and_a_later_limit(state):
     assert (state.ending.value, state.ending.failure) == (None, ABORT)
 
 
-@pytest.mark.parametrize("limit", ["memory_bytes", "cpu_seconds", "disk_bytes", "processes"])
+@pytest.mark.parametrize(
+    "limit", ["wall_seconds", "memory_bytes", "cpu_seconds", "disk_bytes", "processes"]
+)
 def test_finishing_quickly_does_not_escape_a_limit(state, limit):
     say(state, MessageKind.RESULT, 1)
     end(state, limit=limit)

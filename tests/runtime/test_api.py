@@ -19,7 +19,7 @@ from remote_runtime import (
     Runtime,
     SyncRuntime,
 )
-from remote_runtime.runtime import RuntimeOptions
+from remote_runtime.runtime import RunOptions, RuntimeOptions, SessionOptions
 from remote_runtime.settings import Settings
 from remote_runtime.testing import FakeProvider, fails, returns
 from tests.support.endings import ending
@@ -35,10 +35,12 @@ def test_the_export_list_is_everything_public():
 
 
 def test_the_two_fronts_agree():
-    for name in ("__init__", "run"):
-        assert inspect.signature(getattr(Runtime, name)) == inspect.signature(
-            getattr(SyncRuntime, name)
-        )
+    assert inspect.signature(Runtime) == inspect.signature(SyncRuntime)
+    for method, options in ((Runtime.run, RunOptions), (Runtime.session, SessionOptions)):
+        assert {*inspect.signature(method).parameters} - {
+            "self",
+            "code",
+        } == options.__optional_keys__
     assert {*RuntimeOptions.__annotations__, "provider"} == set(Settings.model_fields)
 
 

@@ -180,7 +180,7 @@ async def test_a_late_reply_is_dropped(local):
 
     first = await local.run("slow()", bindings={"slow": slow}, signal=signal)
     second = await local.run("f()", bindings={"f": lambda: answer.set() or "fresh"})
-    assert (ending(first), first.calls[0].outcome) == (("abort", "abort"), "cancelled")
+    assert (ending(first), first.calls[0].outcome) == (("abort", "abort"), "abandoned")
     assert second.value == "fresh"
 
 

@@ -6,7 +6,7 @@ import base64
 import pytest
 
 from remote_runtime import Limits, Runtime
-from remote_runtime.host import run as run_module
+from remote_runtime.host import conversation
 from remote_runtime.protocol.frames import MAX_LINE_BYTES, FrameType, encode_frame
 from remote_runtime.protocol.messages import MessageKind, encode_message
 from remote_runtime.providers import ProviderError, SandboxGoneError
@@ -120,7 +120,7 @@ async def test_well_framed_nonsense_is_ignored(fake, faked):
 
 
 async def test_the_host_keeps_time_itself(fake, faked, monkeypatch):
-    monkeypatch.setattr(run_module, "_CLEANUP_SECONDS", 1)
+    monkeypatch.setattr(conversation, "CLEANUP_SECONDS", 1)
 
     async def script(program):
         program.process.freeze()

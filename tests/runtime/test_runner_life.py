@@ -133,7 +133,7 @@ async def test_a_runner_that_does_not_start_is_a_spawn_failure(change, cause):
     ("old", "new", "cause"),
     [
         (b"PROTOCOL_VERSION = 1", b"PROTOCOL_VERSION = 99", "protocol"),
-        (b"os.mkdir(work)", b"os.mkdir(work + os.sep * 2 + work)", "No such file"),
+        (b"os.chdir(work)", b"os.chdir(work + work)", "No such file"),
     ],
 )
 async def test_a_spawn_that_fails_later_is_typed(monkeypatch, old, new, cause):

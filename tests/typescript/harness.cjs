@@ -5,6 +5,7 @@ const util = require("node:util");
 
 const $runtime = {
   meta: { url: "file:///program.ts" },
+  last: (value) => value,
   settle: (value) =>
     typeof value === "function" && !/^class\b/.test(String(value)) ? value() : value,
   async load(specifier, names, attributes) {

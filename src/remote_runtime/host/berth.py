@@ -165,6 +165,7 @@ class Berth:
             version=PROTOCOL_VERSION,
             heartbeat_seconds=self._settings.heartbeat_seconds,
             env=self._settings.env,
+            preload=self._settings.preload,
             network=self._spec.network,
             read_only=self._spec.read_only,
             hides_host=enclosure.hides_host,

@@ -7,7 +7,7 @@ from pathlib import Path
 RUNNER_NAME = "runner.py"
 
 _PACKAGE = Path(__file__).parent.parent
-_SHARED_MODULES = ("conversion", "flow", "frames", "messages", "values")
+_SHARED_MODULES = ("conversion", "flow", "frames", "messages", "names", "values")
 
 # Reads the file once, so the bytes that are checked are the bytes that run.
 _BOOTSTRAP = """\
@@ -32,7 +32,7 @@ def runner() -> bytes:
     sources = {"remote_runtime/__init__.py": "", "remote_runtime/protocol/__init__.py": ""}
     for path in (_PACKAGE / "protocol" / f"{name}.py" for name in _SHARED_MODULES):
         sources[path.relative_to(_PACKAGE.parent).as_posix()] = path.read_text("utf-8")
-    for path in sorted(root.rglob("*.py")):
+    for path in sorted([*root.rglob("*.py"), *root.glob("node/*.js")]):
         sources[path.relative_to(root.parent).as_posix()] = path.read_text("utf-8")
     loader = sources.pop("runner_source/loader.py")
     return f"{loader}\nstart({sources!a})\n".encode()

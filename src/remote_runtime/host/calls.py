@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remote_runtime.bindings import is_async
+from remote_runtime.host.arguments import means_keywords
 from remote_runtime.host.request import Request
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane
 from remote_runtime.protocol.frames import FrameType
 from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.names import no_such_function
 from remote_runtime.protocol.run_state import Call
 from remote_runtime.protocol.values import (
     MalformedValueError,
@@ -37,6 +39,7 @@ _CANCEL_SECONDS = 1
 class _Entry:
     name: str
     began: float = field(default_factory=time.monotonic)
+    is_on_a_thread: bool = False
     record: CallRecord | None = None
 
     def settle(self, outcome: Any, error: str | None = None) -> CallRecord:
@@ -51,18 +54,22 @@ class _Entry:
 
 
 class HostCalls:
-    def __init__(self, request: Request, lane: Lane, threads: HostThreads) -> None:
+    def __init__(
+        self, request: Request, lane: Lane, threads: HostThreads, max_threads: int
+    ) -> None:
         self._request = request
         self._limits = request.limits
         self._lane = lane
         self._threads = threads
+        self._thread_share = asyncio.Semaphore(max_threads)
         self._context = contextvars.copy_context()
         self._entries: list[_Entry] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: deque[Call] = deque()
         self._waiting_bytes = 0
         self._withheld_bytes = 0
-        self._in_progress = 0
+        self._in_progress: dict[int, int] = {}  # the bytes of each call's arguments
+        self._in_progress_bytes = 0
         self._stopped = False
 
     def submit(self, call: Call) -> None:
@@ -89,7 +96,7 @@ class HostCalls:
             self._waiting_bytes = 0
             self.acknowledge(0)
             for entry in self._entries:
-                entry.settle("cancelled")
+                entry.settle("abandoned" if entry.is_on_a_thread else "cancelled")
             for task in self._tasks:
                 task.cancel()
 
@@ -100,12 +107,20 @@ class HostCalls:
         return [entry.settle("cancelled") for entry in self._entries]
 
     def _advance(self) -> None:
-        while self._waiting and self._in_progress < self._limits.parallel_calls:
+        while self._waiting and self._has_room():
             call = self._waiting.popleft()
             self._waiting_bytes -= _weight(call)
-            self._in_progress += 1
+            self._in_progress[call.id] = len(call.body or b"")
+            self._in_progress_bytes += self._in_progress[call.id]
             self._begin(call)
         self.acknowledge(0)
+
+    def _has_room(self) -> bool:
+        held_bytes = self._in_progress_bytes + self._lane.queued_bytes
+        return not self._in_progress or (
+            len(self._in_progress) < self._limits.parallel_calls
+            and held_bytes <= self._limits.message_bytes
+        )
 
     def _begin(self, call: Call) -> None:
         if len(self._entries) >= self._limits.calls:
@@ -140,15 +155,19 @@ class HostCalls:
             }:
                 entry.name = name if member is None else f"{name}.{member}"
                 if (function := self._request.bindings.functions.get((name, member))) is None:
-                    raise LookupError(f"there is no host function {entry.name!r:.200}")
+                    members = [m for n, m in self._request.bindings.functions if n == name and m]
+                    raise LookupError(no_such_function(name[:200], member or "", members))
+                if self._request.language == "typescript" and means_keywords(function, args):
+                    args, kwargs = [], args[0]
                 return functools.partial(function, *args, **kwargs)
         raise LookupError("the call is malformed")
 
     async def _make(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
+        kind = MessageKind.REPLY
         try:
-            value = invoke() if is_async(invoke) else await self._threads.run(invoke)
+            value = invoke() if is_async(invoke) else await self._on_a_thread(entry, invoke)
             if inspect.isawaitable(value):
-                value = await value
+                kind, value = MessageKind.AWAITED_REPLY, await value
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # SystemExit too: a tool's `sys.exit` must not end the host
@@ -170,7 +189,15 @@ class HostCalls:
             )
         else:
             entry.settle("ok")
-            self._reply(call_id, MessageKind.REPLY, body)
+            self._reply(call_id, kind, body)
+
+    async def _on_a_thread(self, entry: _Entry, invoke: Callable[[], object]) -> object:
+        async with self._thread_share:
+            entry.is_on_a_thread = True
+            try:
+                return await self._threads.run(invoke)
+            finally:
+                entry.is_on_a_thread = False
 
     def _refuse(self, call_id: int, entry: _Entry, problem: str) -> None:
         problem = well_formed(problem[:_ERROR_CHARS])
@@ -180,10 +207,11 @@ class HostCalls:
     def _reply(self, call_id: int, kind: MessageKind, body: bytes) -> None:
         if not self._stopped:
             # The call keeps its place until the reply has left, which bounds the unread replies.
-            self._lane.send(FrameType.DATA, encode_message(kind, body, call_id), self._on_replied)
+            message = encode_message(kind, body, call_id)
+            self._lane.send(FrameType.DATA, message, lambda: self._on_replied(call_id))
 
-    def _on_replied(self) -> None:
-        self._in_progress -= 1
+    def _on_replied(self, call_id: int) -> None:
+        self._in_progress_bytes -= self._in_progress.pop(call_id)
         if self._waiting:
             asyncio.get_running_loop().call_soon(self._advance)
 

@@ -17,6 +17,7 @@ from remote_runtime.protocol.frames import (
     FrameDecoder,
     FrameError,
     FrameType,
+    pack_fields,
     unpack_fields,
 )
 from remote_runtime.providers.seam import Process, ProviderError
@@ -55,8 +56,14 @@ class Channel:
         self._receivers[lane.run] = receiver
         return lane
 
-    def kill(self, lane: Lane) -> None:
-        self._outbox.send_control(FrameType.KILL, lane.run)
+    def kill(self, lane: Lane, *, keep: bool, delivered: bool, files: bool) -> None:
+        """Stop a run.
+
+        `keep`: try to save a session's state. `delivered`: all of its program was sent. `files`:
+        they are still wanted back.
+        """
+        terms = pack_fields(keep=keep, delivered=delivered, files=files)
+        self._outbox.send_control(FrameType.KILL, lane.run, terms)
 
     def release(self, lane: Lane) -> None:
         lane.discard()

@@ -1,10 +1,12 @@
-"""All of a runtime that belongs to one event loop: its live runs, sandboxes and threads."""
+"""All of a runtime that belongs to one event loop: its live runs, sessions and sandboxes."""
 
 import asyncio
+import weakref
 
 from remote_runtime.host.pool import Admission, Pool
 from remote_runtime.host.request import Request
-from remote_runtime.host.run import Run
+from remote_runtime.host.run import Facilities, Run
+from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
 from remote_runtime.providers.seam import Provider
@@ -13,45 +15,83 @@ from remote_runtime.settings import Settings
 
 _CANCELLED = Failure(ErrorKind.ABORT, Phase.ABORT, "the calling task was cancelled")
 _DISPOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the runtime was closed during the run")
+_SESSION_CLOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the session was closed during the run")
+_THREADS_IN_ALL = 16  # times as many as one run may have
 
 
 class Engine:
     def __init__(self, provider: Provider, settings: Settings) -> None:
-        self._provider = provider
-        self._settings = settings
-        self._admission = Admission(settings)
-        self._pool = Pool(provider, settings)
-        self._threads = HostThreads(settings.host_threads)
-        self._live: dict[asyncio.Task[RunResult], Run] = {}
+        self.live: dict[Run, asyncio.Task[RunResult]] = {}
+        self._shared = Facilities(
+            settings,
+            provider.name,
+            Admission(settings.max_concurrent_runs, settings.max_queued_runs),
+            Pool(provider, settings),
+            HostThreads(settings.host_threads * _THREADS_IN_ALL),
+        )
+        self._sessions: weakref.WeakSet[SessionState] = weakref.WeakSet()
+        self._closings: set[asyncio.Task[None]] = set()
         self._disposal: asyncio.Task[None] | None = None
 
-    async def run(self, request: Request) -> RunResult:
-        run = Run(request, self._settings, self._provider.name)
+    def start(self, request: Request, session: SessionState | None = None) -> Run:
+        run = Run(request, self._shared, session)
         if self._disposal is not None:
             run.stop(_DISPOSED)
-        task = asyncio.create_task(run.execute(self._admission, self._pool, self._threads))
-        self._live[task] = run
-        task.add_done_callback(self._live.pop)
+        self.live[run] = asyncio.create_task(run.execute())
+        self.live[run].add_done_callback(lambda _: self.live.pop(run))
+        return run
+
+    async def run(self, request: Request, session: SessionState | None = None) -> RunResult:
+        run = self.start(request, session)
+        task = self.live[run]
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             run.stop(_CANCELLED)
+            if session is not None:
+                task.add_done_callback(lambda _: _pass_on_loss(task, session))
             await asyncio.wait([task])  # a second cancellation leaves the cleanup to go on alone
             raise
 
+    def open_session(self, first: Request, idle_seconds: float) -> SessionState:
+        session = SessionState(first, idle_seconds, self._shared.settings.max_queued_runs)
+        self._sessions.add(session)
+        return session
+
+    async def close_session(self, session: SessionState) -> None:
+        runs = [run for run in self.live if run.session is session]
+        for run in runs:
+            run.stop(_SESSION_CLOSED)
+        closing = asyncio.create_task(self._wind_up([self.live[run] for run in runs], [session]))
+        self._closings.add(closing)
+        closing.add_done_callback(self._closings.discard)
+        await asyncio.shield(closing)
+
     async def dispose(self) -> None:
         if self._disposal is None:
-            for run in self._live.values():
+            for run in self.live:
                 run.stop(_DISPOSED)
-            self._pool.retire_all()
+            self._shared.pool.retire_all()
             self._disposal = asyncio.create_task(self._finish_disposal())
         await asyncio.shield(self._disposal)
 
     def release_threads(self) -> None:
-        self._threads.close()
+        self._shared.threads.close()
 
     async def _finish_disposal(self) -> None:
-        if self._live:
-            await asyncio.wait(list(self._live))
-        await self._pool.wait_until_empty()
+        await self._wind_up(list(self.live.values()), list(self._sessions))
+        await asyncio.gather(*self._closings)
+        await self._shared.pool.wait_until_empty()
         self.release_threads()
+
+    async def _wind_up(
+        self, runs: list[asyncio.Task[RunResult]], sessions: list[SessionState]
+    ) -> None:
+        if runs:
+            await asyncio.wait(runs)
+        await asyncio.gather(*(session.close() for session in sessions))
+
+
+def _pass_on_loss(unseen: asyncio.Task[RunResult], session: SessionState) -> None:
+    if not unseen.cancelled() and unseen.result().state_lost:
+        session.unreported_loss = "an earlier run was cancelled, and its process had to be killed"

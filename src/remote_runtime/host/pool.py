@@ -49,18 +49,23 @@ class Pool:
 class Admission:
     """Lets a bounded number of runs go at once, and a bounded number wait, in order."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, max_running: int, max_waiting: int) -> None:
+        self._max_running = max_running
+        self._max_waiting = max_waiting
         self._running = 0
         self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._running == 0
 
     def request(self) -> asyncio.Future[None] | None:
         """Return a ticket that resolves when it is its turn, or `None` if the queue is full."""
         ticket: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        if self._running < self._settings.max_concurrent_runs:
+        if self._running < self._max_running:
             self._running += 1
             ticket.set_result(None)
-        elif len(self._waiting) < self._settings.max_queued_runs:
+        elif len(self._waiting) < self._max_waiting:
             self._waiting[ticket] = None
         else:
             return None

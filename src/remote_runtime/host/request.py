@@ -1,32 +1,51 @@
-"""The arguments of `run`, checked and encoded before anything remote happens."""
+"""The arguments of `run`, checked and copied before anything remote happens."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings, BindingTable
+from remote_runtime.host.uploads import Files, OverLimitError, Uploads, too_large
 from remote_runtime.languages.source import LANGUAGES, unwrap
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
-from remote_runtime.protocol.frames import pack_fields
 from remote_runtime.protocol.messages import MessageKind, encode_message
-from remote_runtime.protocol.values import TooLargeError, UncarryableError, encode_value
+from remote_runtime.protocol.values import (
+    TooLargeError,
+    UncarryableError,
+    decode_value,
+    encode_value,
+)
 from remote_runtime.results import LogEntry
 
 OnLog = Callable[[LogEntry], Awaitable[object] | object]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Opening:
-    """What starts a run: the START frame's payload, and the messages for its worker."""
+@dataclass(frozen=True)
+class Cargo:
+    """What goes ahead of a program, as messages."""
 
-    start: bytes
-    messages: bytes
+    inputs: list[bytes] = field(default_factory=list)
+    files: list[bytes] = field(default_factory=list)
+    skipped_files: dict[str, str] = field(default_factory=dict)
+    refusal: Failure | None = None
+    """Set if it was too large to be carried."""
+
+    def __add__(self, later: "Cargo") -> "Cargo":
+        return Cargo(
+            self.inputs + later.inputs,
+            self.files + later.files,
+            self.skipped_files | later.skipped_files,
+            self.refusal or later.refusal,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    opening: Opening | Failure
+    code: str
+    language: str
+    cargo: Cargo
     bindings: BindingTable
     limits: Limits
     signal: AbortSignal | None
@@ -38,30 +57,45 @@ class Request:
 def prepare(
     code: str,
     *,
-    language: str,
-    bindings: Bindings | None,
-    inputs: Mapping[str, object] | None,
     limits: Limits,
-    signal: AbortSignal | None,
-    on_log: OnLog | None,
-    strict: bool,
-    tenant: str | None,
+    language: str = "python",
+    bindings: Bindings | None = None,
+    inputs: Mapping[str, object] | None = None,
+    files: Files | None = None,
+    signal: AbortSignal | None = None,
+    on_log: OnLog | None = None,
+    strict: bool = False,
+    tenant: str | None = None,
 ) -> Request:
     """Raise `TypeError` or `ValueError` for misuse. What is merely too large becomes an ending."""
     for name, value, fits, expected in (
         ("code", code, isinstance(code, str), "a str"),
         ("inputs", inputs, isinstance(inputs, Mapping | None), "a mapping"),
+        ("files", files, isinstance(files, Mapping | None), "a mapping of names to contents"),
         ("signal", signal, isinstance(signal, AbortSignal | None), "an AbortSignal"),
         ("on_log", on_log, on_log is None or callable(on_log), "a function"),
         ("tenant", tenant, isinstance(tenant, str | None), "a str"),
     ):
         if not fits:
             raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
-    if language not in LANGUAGES:
+    if not isinstance(language, str) or language not in LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
-    table = BindingTable(bindings, inputs or ())
+    language = LANGUAGES[language]
+    if language == "shell" and bindings:
+        raise ValueError("a shell program cannot call the host; drop the bindings")
+    table = BindingTable(bindings, inputs or (), language)
+    try:
+        if len(code) > limits.code_bytes or len(code.encode(errors="replace")) > limits.code_bytes:
+            raise OverLimitError(too_large("the source is", "code_bytes", limits.code_bytes))
+        encoded = [_encode_inputs(dict(inputs), language, limits, bool(strict))] if inputs else []
+        uploads = Uploads(files, limits)
+        code, cargo = unwrap(code), Cargo(encoded, uploads.messages, uploads.skipped)
+    except OverLimitError as error:
+        cargo = Cargo(refusal=Failure(ErrorKind.INPUT_LIMIT, Phase.SETUP, str(error)))
     return Request(
-        opening=_open(code, table, dict(inputs or {}), limits, bool(strict)),
+        code=code,
+        language=language,
+        cargo=cargo,
         bindings=table,
         limits=limits,
         signal=signal,
@@ -71,38 +105,27 @@ def prepare(
     )
 
 
-def _open(
-    code: str, table: BindingTable, inputs: dict[str, object], limits: Limits, strict: bool
-) -> Opening | Failure:
-    source_bytes = (
-        len(code) if len(code) > limits.code_bytes else len(code.encode(errors="replace"))
-    )
-    if source_bytes > limits.code_bytes:
-        return _too_large("source is", "code_bytes", limits.code_bytes)
-    messages = []
-    if inputs:
-        try:
-            body = encode_value(
-                inputs, name="inputs", strict=strict, max_bytes=limits.message_bytes, envelope=1
-            )
-        except TooLargeError:
-            return _too_large("inputs are", "message_bytes", limits.message_bytes)
-        except UncarryableError as error:
-            raise ValueError(str(error)) from None
-        messages.append(encode_message(MessageKind.INPUTS, body))
-    figures = limits.model_dump()
-    program = {
-        "code": unwrap(code),
-        "bindings": table.descriptions,
-        "strict": strict,
-        "limits": figures,
-    }
-    messages.append(encode_message(MessageKind.PROGRAM, encode_value(program)))
-    return Opening(
-        start=pack_fields(**figures, source_bytes=source_bytes), messages=b"".join(messages)
-    )
+def _encode_inputs(inputs: dict[str, object], language: str, limits: Limits, strict: bool) -> bytes:
+    limit = limits.message_bytes
+    try:
+        body = encode_value(inputs, name="inputs", strict=strict, max_bytes=limit, envelope=1)
+    except TooLargeError:
+        raise OverLimitError(too_large("the inputs are", "message_bytes", limit)) from None
+    except UncarryableError as error:
+        raise ValueError(str(error)) from None
+    if language == "shell":
+        plain = decode_value(body, envelope=1)
+        body = encode_value({name: _as_variable(name, value) for name, value in plain.items()})
+    return encode_message(MessageKind.INPUTS, body)
 
 
-def _too_large(subject: str, name: str, limit: int) -> Failure:
-    message = f"the {subject} over the limit of {limit} bytes; send less, or raise {name}"
-    return Failure(ErrorKind.INPUT_LIMIT, Phase.SETUP, message)
+def _as_variable(name: str, value: object) -> str:
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except TypeError:
+        text = "\0"
+    if "\0" in text:
+        raise ValueError(
+            f"inputs[{name!r}]: a shell variable cannot hold bytes or NUL; use `files`"
+        )
+    return text

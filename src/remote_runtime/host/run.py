@@ -1,245 +1,256 @@
-"""One live run: admitted, given a sandbox, started, ended, and cleaned up after.
+"""One live run: admitted, given a sandbox, held to its ending, and turned into a result.
 
 Its steps run in a task that the runtime owns. Callers never cancel that task; they `stop` the run,
 and each wait here gives way to the run's ending.
 """
 
 import asyncio
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import dataclass
 
+from remote_runtime.host import opening
 from remote_runtime.host.berth import Berth
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.channel import Channel
+from remote_runtime.host.conversation import Conversation
 from remote_runtime.host.log_feed import LogFeed
 from remote_runtime.host.pool import Admission, Pool
-from remote_runtime.host.request import Opening, Request
+from remote_runtime.host.progress import Progress
+from remote_runtime.host.request import Request
+from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
+from remote_runtime.languages.typescript import Program
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
-from remote_runtime.protocol.flow import Lane
-from remote_runtime.protocol.frames import Frame, FrameType
-from remote_runtime.protocol.run_state import Log, RunState
+from remote_runtime.protocol.run_state import RunState
 from remote_runtime.protocol.values import well_formed
-from remote_runtime.results import CallRecord, LogEntry, RunError, RunResult, Usage
+from remote_runtime.results import LogEntry, RunError, RunResult, Usage
 from remote_runtime.settings import Settings
 
-_WALL_MARGIN_SECONDS = 0.5  # the supervisor's own verdict normally comes first
-_CLEANUP_SECONDS = 10
+_AFRESH = "earlier variables and files are gone"
+
+# Host functions inherit this, so a run that one of them starts can tell that it is nested.
+_enclosing_run: ContextVar["Run | None"] = ContextVar("enclosing_run", default=None)
+
+
+@dataclass(frozen=True)
+class Facilities:
+    """What all the runs of an engine share."""
+
+    settings: Settings
+    provider_name: str
+    admission: Admission
+    pool: Pool
+    threads: HostThreads
 
 
 class Run:
-    def __init__(self, request: Request, settings: Settings, provider_name: str) -> None:
-        self._request = request
-        self._settings = settings
-        self._provider_name = provider_name
+    def __init__(self, request: Request, shared: Facilities, session: SessionState | None) -> None:
+        self.request = request
+        self.session = session
+        self._shared = shared
         self._loop = asyncio.get_running_loop()
         self._state = RunState(request.limits.model_dump())
-        self._changed = asyncio.Event()
+        self._progress = Progress(self._state)
         self._stopped: asyncio.Future[None] = self._loop.create_future()
+        self._cargo = request.cargo
         self._feed: LogFeed | None = None
         self._berth: Berth | None = None
-        self._calls: list[CallRecord] = []
-        self._cleanup_problem: str | None = None
-        self._announced = self._delivered = False
-        self._wall_seconds = 0.0
+        self._conversation: Conversation | None = None
+        self._state_lost = False
+        self._state_notes: list[str] = []
+        self._has_lent_its_place = False
 
     def stop(self, failure: Failure) -> None:
         """End the run from outside, unless it has an ending already."""
-        self._fail(failure)
+        self._progress.fail(failure)
         if not self._stopped.done():
             self._stopped.set_result(None)
 
-    async def execute(self, admission: Admission, pool: Pool, threads: HostThreads) -> RunResult:
-        opening = self._request.opening
+    def abort(self, reason: str) -> None:
+        """As `stop`, but from any thread."""
+        failure = Failure(ErrorKind.ABORT, Phase.ABORT, reason)
+        with suppress(RuntimeError):  # the event loop has closed
+            self._loop.call_soon_threadsafe(self.stop, failure)
+
+    async def execute(self) -> RunResult:
         with ExitStack() as held:
-            self._obey_signal(held)
-            if isinstance(opening, Failure):
-                self._fail(opening)
-            elif await self._queue(admission, held) and (channel := await self._board(pool, held)):
-                await self._converse(channel, opening, threads)
+            if (signal := self.request.signal) is not None:
+                held.callback(signal._listen(self.abort))
+                if signal.reason is not None:
+                    self.stop(Failure(ErrorKind.ABORT, Phase.ABORT, signal.reason))
+            if self._cargo.refusal is not None:
+                self._progress.fail(self._cargo.refusal)
+            elif await self._take_session_turn(held) and await self._take_place(held):
+                compiled = await self._compile()
+                if not self._progress.has_ended() and (channel := await self._board(held)):
+                    await self._converse(channel, compiled)
         if self._feed is not None:
             await self._feed.close(hurry=self._stopped)
         return self._result()
 
-    def _obey_signal(self, held: ExitStack) -> None:
-        def abort(reason: str) -> None:
-            self.stop(Failure(ErrorKind.ABORT, Phase.ABORT, reason))
-
-        def abort_from_any_thread(reason: str) -> None:
-            with suppress(RuntimeError):  # the event loop has closed
-                self._loop.call_soon_threadsafe(abort, reason)
-
-        if (signal := self._request.signal) is not None:
-            held.callback(signal._listen(abort_from_any_thread))
-            if signal.reason is not None:
-                abort(signal.reason)
-
-    async def _queue(self, admission: Admission, held: ExitStack) -> bool:
-        if self._has_ended():
+    async def _take_session_turn(self, held: ExitStack) -> bool:
+        if (session := self.session) is None:
+            return True
+        if not await self._queue(session.turns, None, held):
             return False
-        settings = self._settings
+        session.begin_run()
+        held.callback(session.end_run)
+        return True
+
+    async def _take_place(self, held: ExitStack) -> bool:
+        outer = _enclosing_run.get()
+        _enclosing_run.set(self)
+        # A run that waits on its host function lends its place, or a full runtime would deadlock.
+        if outer and outer._shared is self._shared and outer._lend_place(held):
+            return not self._progress.has_ended()
+        return await self._queue(self._shared.admission, self._shared.settings.queue_seconds, held)
+
+    def _lend_place(self, borrower: ExitStack) -> bool:
+        if self._has_lent_its_place or self._progress.has_ended():
+            return False
+        self._has_lent_its_place = True
+        borrower.callback(setattr, self, "_has_lent_its_place", False)
+        return True
+
+    async def _queue(self, admission: Admission, seconds: float | None, held: ExitStack) -> bool:
+        if self._progress.has_ended():
+            return False
+        settings = self._shared.settings
         if (ticket := admission.request()) is None:
-            waited = f"{settings.max_queued_runs} are waiting (max_queued_runs)"
+            why = f"{settings.max_queued_runs} runs are waiting already (max_queued_runs)"
         else:
             held.callback(admission.release, ticket)
-            if await self._reach(ticket, settings.queue_seconds):
+            if await self._progress.reach(ticket, seconds):
                 return True
-            waited = f"none made room within {settings.queue_seconds:g} s (queue_seconds)"
-        message = (
-            f"{settings.max_concurrent_runs} runs are going (max_concurrent_runs) and {waited}"
-        )
-        self._fail(Failure(ErrorKind.OVERLOADED, Phase.SETUP, f"{message}; try again later"))
+            why = f"no run made room within {settings.queue_seconds:g} s (queue_seconds)"
+        message = f"there is no capacity: {why}; try again later, or raise max_concurrent_runs"
+        self._progress.fail(Failure(ErrorKind.OVERLOADED, Phase.SETUP, message))
         return False
 
-    async def _board(self, pool: Pool, held: ExitStack) -> Channel | None:
+    async def _compile(self) -> Program | None:
+        if self.request.language != "typescript":
+            return None
+        compiling = self._shared.threads.run(lambda: opening.compile_typescript(self.request.code))
+        if not await self._progress.reach(compiling):
+            compiling.cancel()
+        elif isinstance(compiled := compiling.result(), Failure):
+            self._progress.fail(compiled)
+        else:
+            return compiled
+        return None
+
+    async def _board(self, held: ExitStack) -> Channel | None:
         """Wait for a sandbox with a live runner. One that died while idle is replaced."""
+        progress, session = self._progress, self.session
         while True:
-            berth = self._berth = pool.berth_for(self._request.tenant)
-            was_idle = berth.ready.done()
+            berth = (session and session.berth) or self._shared.pool.berth_for(self.request.tenant)
+            self._berth, was_idle = berth, berth.ready.done()
             with ExitStack() as place:
                 berth.enter()
                 place.callback(berth.leave)
-                if not await self._reach(berth.ready):
+                if not await progress.reach(berth.ready):
                     return None
                 if isinstance(channel := berth.ready.result(), Failure):
-                    self._fail(channel)
+                    progress.fail(channel)
                     return None
-                if not channel.broken.done() and not await self._reach(berth.renewed()):
+                if not channel.broken.done() and not await progress.reach(berth.renewed()):
                     return None
                 if not channel.broken.done():
                     held.push(place.pop_all())
                     return channel
+            if session is not None:
+                session.lose(f"its sandbox was lost: {channel.broken.result()}")
             if not was_idle:
-                self._fail(infrastructure_failure(Phase.STREAM, channel.broken.result()))
+                progress.fail(infrastructure_failure(Phase.STREAM, channel.broken.result()))
                 return None
 
-    async def _converse(self, channel: Channel, opening: Opening, threads: HostThreads) -> None:
-        def receive(frame: Frame) -> None:
-            if frame.type == FrameType.CREDIT:
-                lane.receive_credit(frame.payload)
-            for event in self._state.receive(frame):
-                if not isinstance(event, Log):
-                    calls.submit(event)
-                elif self._feed is not None:
-                    self._feed.add(event)
-            is_data = frame.type in (FrameType.DATA, FrameType.STDOUT, FrameType.STDERR)
-            if is_data and not calls.acknowledge(len(frame.payload)):
-                channel.fail("the runner sent more than it had credit for")
-            if not is_data or self._state.ending is not None:
-                self._changed.set()
-
-        def on_broken(broken: asyncio.Future[str]) -> None:
-            self._fail(infrastructure_failure(Phase.STREAM, broken.result()))
-
-        if self._request.on_log is not None:
-            self._feed = LogFeed(self._request.on_log)
-        lane = channel.open(receive)
-        calls = HostCalls(self._request, lane, threads)
-        channel.broken.add_done_callback(on_broken)
-        try:
-            lane.send(FrameType.START, opening.start, lambda: setattr(self, "_announced", True))
-            lane.send(FrameType.DATA, opening.messages, lambda: setattr(self, "_delivered", True))
-            await self._await_ending()
-            lane.discard()
-            calls.stop()
-            if self._announced:
-                await self._clean_up(channel, lane)
-        finally:
-            channel.broken.remove_done_callback(on_broken)
-            channel.release(lane)
-            self._calls = await calls.close()
-
-    async def _await_ending(self) -> None:
-        state, setup_seconds = self._state, self._settings.setup_seconds
-        if not await self._until(lambda: state.started or self._has_ended(), setup_seconds):
-            problem = f"the program did not start within {setup_seconds:g} s (setup_seconds)"
-            self._fail(infrastructure_failure(Phase.SPAWN, problem))
-        began = self._loop.time()
-        # Two waits, so that a result that sat unread behind a blocked event loop still counts.
-        for seconds in (self._request.limits.wall_seconds, _WALL_MARGIN_SECONDS):
-            await self._until(self._has_ended, seconds)
-        self._fail(state.over_limit("wall_seconds"))
-        self._wall_seconds = self._loop.time() - began
-
-    async def _clean_up(self, channel: Channel, lane: Lane) -> None:
-        """Have the run's processes proved gone: by the supervisor, or else with the sandbox."""
-        state, berth = self._state, self._berth
+    async def _converse(self, channel: Channel, compiled: Program | None) -> None:
+        request, session, shared, berth = self.request, self.session, self._shared, self._berth
         assert berth is not None
+        if session is not None and not session.has_state:
+            self._cargo = session.first.cargo + self._cargo
+        if self._cargo.refusal is not None:
+            self._progress.fail(self._cargo.refusal)
+            return
+        if request.on_log is not None:
+            self._feed = LogFeed(request.on_log)
+        talk = self._conversation = Conversation(
+            self._progress,
+            berth,
+            channel,
+            lambda lane: HostCalls(request, lane, shared.threads, shared.settings.host_threads),
+            self._feed,
+        )
+        await talk.hold(
+            opening.build(request, self._cargo, compiled, session.token if session else None),
+            request.limits.wall_seconds,
+            shared.settings.setup_seconds,
+        )
+        if session is not None and talk.announced:
+            self._settle_session(session, berth, channel)
+
+    def _settle_session(self, session: SessionState, berth: Berth, channel: Channel) -> None:
+        state = self._state
         assert state.ending is not None
-        # A program that finished is being killed already, so asking would only cost a request.
-        ask_at = 1 if state.ending.by_program else 0
-        for second in range(_CLEANUP_SECONDS):
-            if second == ask_at and not state.closed:
-                channel.kill(lane)
-            if await self._until(lambda: state.closed or channel.broken.done(), 1):
-                break
-        if not state.closed:
-            channel.fail(f"the runner did not finish a run within {_CLEANUP_SECONDS} s")
-            self._cleanup_problem = await asyncio.shield(berth.ended)
-        elif not state.clean:
-            self._cleanup_problem = "some survived being killed, so the sandbox is retired"
-            berth.retire()
+        if session.unreported_loss is not None:
+            self._note_loss(f"The session started afresh before this run, so {_AFRESH}", session)
+            # A run that never started has not shown what starting afresh means, so say it again.
+            session.unreported_loss = None if state.started else session.unreported_loss
+        if state.kept:
+            session.keep(berth, channel, has_run=state.started)
+            if state.started and not state.ending.by_program:
+                self._state_notes.append("The run was interrupted. The session's state was kept.")
+            return
+        if session.has_state or state.started:
+            self._state_lost = True
+            self._state_notes.append(
+                f"The session's process ended with this run, so its state is lost: {_AFRESH}."
+            )
+        session.note_death()
 
-    def _has_ended(self) -> bool:
-        return self._state.ending is not None
-
-    def _fail(self, failure: Failure) -> None:
-        self._state.fail(failure)
-        self._changed.set()
-
-    async def _reach(self, future: asyncio.Future[Any], seconds: float | None = None) -> bool:
-        """Wait for `future`. Return false if the run ends, or the time is up, first."""
-
-        def wake(_: object) -> None:
-            self._changed.set()
-
-        if not future.done():
-            future.add_done_callback(wake)
-            await self._until(lambda: future.done() or self._has_ended(), seconds)
-            future.remove_done_callback(wake)
-        return future.done() and not self._has_ended()
-
-    async def _until(self, condition: Callable[[], bool], seconds: float | None) -> bool:
-        if not condition():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while not condition():
-                        self._changed.clear()
-                        await self._changed.wait()
-        return condition()
+    def _note_loss(self, what: str, session: SessionState) -> None:
+        self._state_lost = True
+        self._state_notes.append(f"{what}. Its state was lost because {session.unreported_loss}.")
 
     def _result(self) -> RunResult:
-        state, berth = self._state, self._berth
+        state, berth, talk = self._state, self._berth, self._conversation
         assert state.ending is not None
-        failure = state.ending.failure
-        if self._cleanup_problem is not None:
-            message = f"the run's processes could not be proved gone: {self._cleanup_problem}"
+        return RunResult(
+            value=state.ending.value,
+            error=self._error(state.ending.failure),
+            logs=[LogEntry(stream=stream, text=text) for stream, text in state.logs],
+            exit_code=state.ending.exit_code,
+            calls=talk.records if talk else [],
+            files=state.returned.files,
+            images=state.returned.images,
+            skipped_files=self._cargo.skipped_files | state.returned.skipped,
+            state_lost=self._state_lost,
+            state_note=well_formed(" ".join(self._state_notes)) or None,
+            usage=Usage(
+                wall_seconds=talk.wall_seconds if talk else 0,
+                cpu_seconds=state.cpu_seconds,
+                peak_memory_bytes=state.peak_memory_bytes,
+                provider=self._shared.provider_name,
+                sandbox_id=berth.sandbox_id if berth else None,
+                isolation=berth.isolation if berth else (),
+            ),
+        )
+
+    def _error(self, failure: Failure | None) -> RunError | None:
+        talk = self._conversation
+        if talk is not None and talk.cleanup_problem is not None:
+            message = f"the run's processes could not be proved gone: {talk.cleanup_problem}"
             if failure is not None:
                 message += f". Before that: {failure.message}"
             traceback = failure.traceback if failure else None
             failure = Failure(ErrorKind.WORKER_EXIT, Phase.CLEANUP, message, traceback)
-        error = None
-        if failure is not None:
-            error = RunError(
-                kind=failure.kind,
-                phase=failure.phase,
-                message=well_formed(failure.message),
-                traceback=failure.traceback,
-                may_have_run=self._delivered and not state.never_spawned,
-            )
-        return RunResult(
-            value=state.ending.value,
-            error=error,
-            logs=[LogEntry(stream=stream, text=text) for stream, text in state.logs],
-            exit_code=state.ending.exit_code,
-            calls=self._calls,
-            usage=Usage(
-                wall_seconds=self._wall_seconds,
-                cpu_seconds=state.cpu_seconds,
-                peak_memory_bytes=state.peak_memory_bytes,
-                provider=self._provider_name,
-                sandbox_id=berth.sandbox_id if berth else None,
-                isolation=berth.isolation if berth else (),
-            ),
+        if failure is None:
+            return None
+        return RunError(
+            kind=failure.kind,
+            phase=failure.phase,
+            message=well_formed(failure.message),
+            traceback=failure.traceback,
+            may_have_run=talk is not None and talk.delivered and not self._state.never_spawned,
         )

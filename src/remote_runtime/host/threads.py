@@ -1,4 +1,4 @@
-"""Bounded threads for synchronous host functions.
+"""Bounded threads for work that blocks, such as synchronous host functions.
 
 They are daemons, unlike the standard executor's: a function that hangs must not keep the host
 from exiting.
@@ -10,24 +10,27 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Any, TypeVar
 
-_Job = tuple[Future[object], Callable[[], object]]
+Value = TypeVar("Value")
 
 
 class HostThreads:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = (
+            queue.SimpleQueue()
+        )
         self._threads: list[threading.Thread] = []
-        self._unfinished: set[Future[object]] = set()
+        self._unfinished: set[Future[Any]] = set()
 
-    def run(self, function: Callable[[], object]) -> asyncio.Future[object]:
+    def run(self, function: Callable[[], Value]) -> asyncio.Future[Value]:
         """Cancelling the future withdraws a function that has not started."""
         if len(self._unfinished) >= len(self._threads) < self._limit:
             thread = threading.Thread(target=self._work, name="remote-runtime-call", daemon=True)
             thread.start()
             self._threads.append(thread)
-        future: Future[object] = Future()
+        future: Future[Value] = Future()
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         context = contextvars.copy_context()
@@ -48,7 +51,7 @@ class HostThreads:
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(function())
-                except StopIteration as error:  # which no asyncio future can hold
+                except (StopIteration, KeyboardInterrupt) as error:  # these upset an event loop
                     future.set_exception(RuntimeError(f"the function raised {error!r}"))
                 except BaseException as error:
                     future.set_exception(error)

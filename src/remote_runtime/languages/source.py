@@ -4,7 +4,13 @@ import re
 
 from remote_runtime.protocol.values import well_formed
 
-LANGUAGES = ("python",)
+LANGUAGES = {
+    "python": "python",
+    "typescript": "typescript",
+    "javascript": "typescript",
+    "shell": "shell",
+}
+"""Each name that a user may give, and the language that it is run as."""
 
 _OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[^`]*")
 

@@ -79,10 +79,16 @@ def _from_numpy(value: Any) -> Any:
 
 
 def _to_records(frame: Any) -> list[Pairs]:
-    # A named index holds data, such as the keys of a group-by.
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    if named:
-        frame = frame.reset_index(named)
+    # An index holds data, such as the keys of a group-by, unless it merely numbers the rows.
+    index = frame.index
+    levels = [
+        level
+        for level, name in enumerate(index.names)
+        if name not in frame.columns
+        and (name is not None or index.get_level_values(level).dtype.kind not in "iu")
+    ]
+    if levels:
+        frame = frame.reset_index(levels)
     columns = list(frame.columns)
     rows = frame.itertuples(index=False, name=None)
     return [

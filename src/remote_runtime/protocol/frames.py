@@ -40,6 +40,7 @@ class FrameType(IntEnum):
     CREDIT = 16
     KILL = 17
     END = 18
+    FILES = 19
 
 
 class Frame(NamedTuple):

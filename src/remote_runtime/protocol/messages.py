@@ -21,6 +21,11 @@ class MessageKind(IntEnum):
     REPLY_ERROR = 5
     RESULT = 6
     FAILURE = 7
+    IMAGE = 8
+    FILE = 9
+    SKIPPED = 10
+    AWAITED_REPLY = 11
+    """A reply from a function that gave the host something to await."""
 
 
 class Message(NamedTuple):

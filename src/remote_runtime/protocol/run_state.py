@@ -11,12 +11,13 @@ The rules:
 import codecs
 import signal
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
+from remote_runtime.protocol.returned import Returned
 from remote_runtime.protocol.values import MalformedValueError, decode_value, well_formed
 
 Stream = Literal["stdout", "stderr"]
@@ -61,7 +62,10 @@ class RunState:
         """The supervisor's END has come."""
         self.clean = False
         """END said that the run's processes are gone."""
+        self.kept = False
+        """END said that the session's worker lives on."""
         self.never_spawned = False
+        self.returned = Returned(limits["message_bytes"], limits["files_bytes"])
         self.cpu_seconds: float | None = None
         self.peak_memory_bytes: int | None = None
         self._limits = limits
@@ -74,6 +78,7 @@ class RunState:
         self._messages = MessageDecoder(
             {
                 MessageKind.CALL: limits["message_bytes"],
+                MessageKind.IMAGE: limits["message_bytes"],
                 MessageKind.RESULT: limits["output_bytes"],
                 MessageKind.FAILURE: limits["output_bytes"],
             }
@@ -100,13 +105,17 @@ class RunState:
             yield from self._log(stream, self._text[stream].decode(frame.payload))
         elif frame.type == FrameType.DATA and self.ending is None:
             for message in self._messages.feed(frame.payload):
-                if message.kind != MessageKind.CALL:
+                if message.kind == MessageKind.IMAGE:
+                    self.returned.add_image(message.body)
+                elif message.kind != MessageKind.CALL:
                     self._receive_ending(message)
                 elif message.call_id > self._last_call_id:
                     self._last_call_id = message.call_id
                     yield Call(message.call_id, message.body)
                 if self.ending is not None:
                     break
+        elif frame.type == FrameType.FILES:
+            self.returned.feed(frame.payload)
         elif frame.type == FrameType.STARTED:
             self.started = True
         elif frame.type == FrameType.END and (report := unpack_fields(frame.payload)):
@@ -144,22 +153,25 @@ class RunState:
         if message.kind == MessageKind.RESULT:
             self.ending = Ending(content, None, 0, by_program=True, output_bytes=size)
         elif isinstance(content, dict) and (failure := self._read_failure(content)):
-            exit_code = _status(content.get("exit_code"))
+            exit_code = _status(content.get("exit_code", content.get("status")))
             self.ending = Ending(None, failure, exit_code, by_program=True, output_bytes=size)
 
     def _read_failure(self, fields: dict[str, Any]) -> Failure | None:
+        traceback = fields.get("traceback")
+        traceback = traceback if isinstance(traceback, str) else None
         match fields:
             case {"limit": "memory_bytes" | "output_bytes" as name}:
-                return self.over_limit(name)
+                return replace(self.over_limit(name), traceback=traceback)
+            case {"status": int(status)}:
+                return self._death(_status(status))
             case {"kind": "exception" | "invalid-output" as kind, "message": str(message)}:
-                traceback = fields.get("traceback")
-                traceback = traceback if isinstance(traceback, str) else None
                 return Failure(ErrorKind(kind), Phase.PROGRAM, message, traceback)
         return None
 
     def _close(self, report: dict[str, Any]) -> None:
         self.closed = True
         self.clean = report.get("clean") is True
+        self.kept = self.clean and report.get("kept") is True
         self.cpu_seconds = _number(report.get("cpu_seconds"), float)
         self.peak_memory_bytes = _number(report.get("peak_memory_bytes"), int)
         match report:
@@ -167,8 +179,9 @@ class RunState:
                 self.never_spawned = not self.started
                 problem = f"the program's process could not be started: {well_formed(reason)}"
                 self.fail(infrastructure_failure(Phase.SPAWN, problem))
-            case {"limit": "wall_seconds"}:
-                self.fail(self.over_limit("wall_seconds"))
+            case {"setup_error": str(reason)} if self.ending is None:
+                self.never_spawned = not self.started
+                self.fail(infrastructure_failure(Phase.SETUP, well_formed(reason)))
             case {"limit": str(name)} if name in _LIMITS:
                 self._overrule(name)
         if self.ending is None:
@@ -177,7 +190,10 @@ class RunState:
 
     def _overrule(self, limit: str) -> None:
         if self.ending is None or self.ending.by_program:
-            self.ending = Ending(failure=self.over_limit(limit))
+            # An interrupted program's traceback shows where the time went.
+            was = self.ending and self.ending.failure
+            traceback = was.traceback if was and limit.endswith("_seconds") else None
+            self.ending = Ending(failure=replace(self.over_limit(limit), traceback=traceback))
 
     def _death(self, status: int | None) -> Failure:
         how = f"exited with status {status}"
@@ -185,6 +201,8 @@ class RunState:
             how = f"was killed by {signal.Signals(-status).name} (status {status})"
         stderr = "".join(log.text for log in self.logs if log.stream == "stderr")
         tail = stderr[-_STDERR_TAIL_CHARS:].strip()
+        if status == -signal.SIGABRT and "JavaScript heap out of memory" in stderr:
+            return self.over_limit("memory_bytes")
         message = f"the program's process {how} before it gave a result"
         return infrastructure_failure(
             Phase.PROGRAM, f"{message}; stderr: {tail}" if tail else message

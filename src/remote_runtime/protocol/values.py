@@ -24,6 +24,7 @@ _EXACT_IN_A_DOUBLE = 2**53
 _ATTACHED_TEXT_CHARS = 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NUMBER_SHAPES = bytes.maketrans(b"123456789E", b"000000000e")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 _to_json = JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -91,6 +92,9 @@ def decode_value(body: bytes, *, envelope: int = 0) -> Any:
     end = body.find(b"\n")
     document, attachments = (body, b"") if end < 0 else (body[:end], memoryview(body)[end + 1 :])
     try:
+        if _is_plain(document):
+            _check_bracket_depth(document, MAX_DEPTH + envelope)
+            return _from_json(document.decode())
         _check_bracket_depth(document, MAX_DEPTH + envelope + 2)  # a tag takes two more
         return _Decoder(attachments).restore(_from_json(document.decode()), -envelope)
     except (ValueError, TypeError, RecursionError) as error:
@@ -275,6 +279,12 @@ def _checked_int(number: int) -> int:
     if abs(number) >= _INT_BOUND:
         raise UncarryableError(f"the int has over {MAX_DIGITS} digits")
     return number
+
+
+def _is_plain(document: bytes) -> bool:
+    """Whether parsing alone is enough: no tag or escape, and no number that could be too large."""
+    shapes = document.translate(_NUMBER_SHAPES, b"+")
+    return not any(sign in shapes for sign in (b'"$', b"\\u", b"NaN", b"Inf", b"0e000", b"0" * 200))
 
 
 def _check_bracket_depth(document: bytes, max_depth: int) -> None:

@@ -30,6 +30,8 @@ class _Run:
         default_factory=lambda: MessageDecoder(dict.fromkeys(MessageKind, float("inf")))
     )
     inputs: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    in_session: bool = False
     program: FakeProgram | None = None
     playing: asyncio.Task[None] | None = None
     over: asyncio.Event = field(default_factory=asyncio.Event)
@@ -119,16 +121,18 @@ class FakeProcess(Process):
             self._start(self._greet())
         elif frame.type == FrameType.PING:
             self._outbox.send_control(FrameType.PONG)
-        elif frame.type == FrameType.START and (limits := unpack_fields(frame.payload)):
+        elif frame.type == FrameType.START and (terms := unpack_fields(frame.payload)):
             new = self._runs[frame.run] = _Run(
-                Lane(self._outbox, frame.run), limits["wall_seconds"]
+                Lane(self._outbox, frame.run), terms["limits"]["wall_seconds"]
             )
+            new.in_session = terms["session"] is not None
             self._start(self._supervise(new))
-        elif run is not None and frame.type == FrameType.DATA:
+        elif run is not None and frame.type in (FrameType.DATA, FrameType.FILES):
             self._feed(run, frame.payload)
         elif run is not None and frame.type == FrameType.CREDIT:
             run.lane.receive_credit(frame.payload)
         elif run is not None and frame.type == FrameType.KILL:
+            run.in_session &= (unpack_fields(frame.payload) or {}).get("keep") is True
             run.over.set()
 
     def _start(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -151,10 +155,14 @@ class FakeProcess(Process):
             if run.program is not None:
                 run.program._receive(message)
             elif message.kind == MessageKind.INPUTS:
-                run.inputs = decode_value(message.body or b"", envelope=1)
+                run.inputs |= decode_value(message.body or b"", envelope=1)
+            elif message.kind == MessageKind.FILE:
+                file = decode_value(message.body or b"")
+                if file["data"] is not None:
+                    run.files[file["name"]] = file["data"]
             else:
                 request = decode_value(message.body or b"")
-                run.program = FakeProgram(self, run.lane, request, run.inputs)
+                run.program = FakeProgram(self, run.lane, request, run.inputs, run.files)
                 self._outbox.send_control(FrameType.STARTED, run.lane.run)
                 run.playing = self._start(self._play(run))
 
@@ -172,7 +180,8 @@ class FakeProcess(Process):
         await run.over.wait()
         if run.playing is not None:
             run.playing.cancel()
-        report = run.program._report if run.program else {"clean": True}
+        report = run.program._report if run.program else {"clean": True, "kept": True}
+        report["kept"] = run.in_session and report["kept"] is True
         try:
             await self._faults.take("kill")
         except Exception:

@@ -37,15 +37,22 @@ class FakeProgram:
     """One run. Its script's return value is the result, and what the script raises is the error."""
 
     def __init__(
-        self, process: "FakeProcess", lane: Lane, request: dict[str, Any], inputs: dict[str, Any]
+        self,
+        process: "FakeProcess",
+        lane: Lane,
+        request: dict[str, Any],
+        inputs: dict[str, Any],
+        files: dict[str, bytes],
     ) -> None:
         self.code: str = request["code"]
+        self.language: str = request["language"]
         self.inputs = inputs
+        self.files = files
         self.limits = Limits(**request["limits"])
         self.process = process
         self._strict: bool = request["strict"]
         self._lane = lane
-        self._report: dict[str, object] = {"clean": True}
+        self._report: dict[str, object] = {"clean": True, "kept": request["in_session"]}
         self._call_ids = itertools.count(1)
         self._replies: dict[int, asyncio.Future[Message]] = {}
 
@@ -53,6 +60,14 @@ class FakeProgram:
         text = " ".join(map(str, values)) + end
         stream = FrameType.STDERR if stderr else FrameType.STDOUT
         self._lane.send(stream, text.encode(errors="backslashreplace"))
+
+    def write_file(self, name: str, data: bytes) -> None:
+        """Give back a file, in `result.files`."""
+        message = encode_message(MessageKind.FILE, encode_value({"name": name, "data": data}))
+        self._lane.send(FrameType.FILES, message)
+
+    def show_image(self, png: bytes) -> None:
+        self._send(MessageKind.IMAGE, png)
 
     async def call(self, function: str, /, *args: object, **kwargs: object) -> Any:
         """Call a real host function, named as in a program: `lookup` or `shop.orders`."""
@@ -72,12 +87,18 @@ class FakeProgram:
         return content
 
     def exceed(self, limit: EnforcedLimit) -> NoReturn:
-        """End as a program that passed this limit."""
+        """End as a program that passed this limit. A session survives what it really would."""
+        if not limit.endswith("_seconds") and limit != "output_bytes":
+            self.lose_state()
         self._end(limit=limit)
 
     def die(self, status: int = 1) -> NoReturn:
         """End as a process that exited with no result. A negative status is a signal."""
-        self._end(status=status)
+        self._end(status=status, kept=False)
+
+    def lose_state(self) -> None:
+        """Have this run take its session's state with it, however it ends."""
+        self._report["kept"] = False
 
     def survive(self) -> None:
         """Have the run's processes outlive its ending, which makes its cleanup fail."""

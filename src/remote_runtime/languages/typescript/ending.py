@@ -26,7 +26,7 @@ def return_result(root: Node, edits: Edits, scopes: Scopes) -> None:
         edits.close(last.end, f";return $runtime.settle({edits.text(node['name'])});")
     elif node.kind == "expression_statement":
         value = node.children[0]
-        call = "$runtime.settle" if lone and _is_function(value) else ""
+        call = "$runtime.settle" if lone and _is_function(value) else "$runtime.last"
         edits.open(value.start, f"return {call}(")
         edits.close(value.end, ")")
     elif _is_shorthand_object(node):

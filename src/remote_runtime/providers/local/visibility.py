@@ -1,6 +1,7 @@
-"""What a local program may read: the system's programs and libraries, and the host's Python."""
+"""What a local program may read: system programs and libraries, and the host's interpreters."""
 
 import os
+import shutil
 import site
 import sys
 from glob import glob
@@ -21,14 +22,16 @@ def readable_paths(*, network: bool) -> tuple[str, ...]:
     paths += ["/nix/store", "/sys/devices/system/cpu"]
     for pattern in _CONFIGURATION + (_NAME_RESOLUTION if network else ()):
         paths += glob(f"/etc/{pattern}")
-    python_paths = _python_paths()
-    paths += python_paths + [os.path.realpath(path) for path in python_paths]
+    interpreters = _python_paths() + _node_paths()
+    paths += interpreters + [os.path.realpath(path) for path in interpreters]
     return _outermost([path for path in paths if os.path.exists(path)])
 
 
 def clean_environment() -> dict[str, str]:
     """Only what the interpreter needs in order to start and to find its packages."""
     folders = [os.path.dirname(sys.executable), "/usr/local/bin", "/usr/bin", "/bin"]
+    if node := _node():
+        folders.insert(1, os.path.dirname(node))
     environment = {"PATH": os.pathsep.join(dict.fromkeys(folders)), "LANG": "C.UTF-8"}
     if libraries := os.environ.get("LD_LIBRARY_PATH"):
         environment["LD_LIBRARY_PATH"] = libraries
@@ -51,6 +54,20 @@ def _python_paths() -> list[str]:
         hop = os.path.normpath(os.path.join(os.path.dirname(hop), os.readlink(hop)))
         paths.append(hop)
     return paths
+
+
+def _node() -> str | None:
+    found = shutil.which("node")
+    return os.path.realpath(found) if found else None
+
+
+def _node_paths() -> list[str]:
+    """The host's Node and its global packages, wherever a version manager has put them."""
+    if (node := _node()) is None:
+        return []
+    libraries = os.path.join(os.path.dirname(os.path.dirname(node)), "lib")
+    has_own_libraries = glob(os.path.join(libraries, "libnode.so*"))
+    return [node, libraries if has_own_libraries else os.path.join(libraries, "node_modules")]
 
 
 def _user_packages() -> list[str]:

@@ -1,0 +1,128 @@
+// The worker's connection to the host, as `worker/contract.py` and `protocol/messages.py` lay it out.
+"use strict";
+
+const { readSync, writeSync } = require("node:fs");
+const { Socket } = require("node:net");
+
+const Kind = { INPUTS: 1, PROGRAM: 2, CALL: 3, REPLY_ERROR: 5, RESULT: 6, FAILURE: 7 };
+const Say = { STARTED: "s", DONE: "d", SYNC: "o" };
+const RECORD_HEADER_BYTES = 8;
+const MESSAGE_HEADER_BYTES = 17;
+const CHUNK_BYTES = 64 * 1024;
+
+/** Cuts a stream into parts, each a header of fixed size and then a body that the header sizes. */
+class Splitter {
+  /**
+   * @param {number} headerBytes
+   * @param {(header: DataView) => number} lengthOf
+   * @param {(header: DataView, body: Uint8Array) => void} onPart
+   */
+  constructor(headerBytes, lengthOf, onPart) {
+    this.header = new Uint8Array(headerBytes);
+    this.filling = this.header;
+    this.filled = 0;
+    this.lengthOf = lengthOf;
+    this.onPart = onPart;
+  }
+
+  /** @param {Uint8Array} bytes */
+  feed(bytes) {
+    for (;;) {
+      const taken = bytes.subarray(0, this.filling.length - this.filled);
+      this.filling.set(taken, this.filled);
+      this.filled += taken.length;
+      bytes = bytes.subarray(taken.length);
+      if (this.filled < this.filling.length) return;
+      const [full, header] = [this.filling, new DataView(this.header.buffer)];
+      this.filled = 0;
+      this.filling = full === this.header ? new Uint8Array(this.lengthOf(header)) : this.header;
+      if (full !== this.header) this.onPart(header, full);
+    }
+  }
+}
+
+class Link {
+  #data;
+  #control;
+  #socket;
+
+  /**
+   * @param {number} data
+   * @param {number} control
+   * @param {(kind: number, callId: number, body: Uint8Array) => void} onMessage
+   */
+  constructor(data, control, onMessage) {
+    this.#data = data;
+    this.#control = control;
+    const newMessages = () =>
+      new Splitter(
+        MESSAGE_HEADER_BYTES,
+        (header) => Number(header.getBigUint64(9)),
+        (header, body) => onMessage(header.getUint8(0), Number(header.getBigInt64(1)), body),
+      );
+    let [run, messages] = [0, newMessages()];
+    const records = new Splitter(
+      RECORD_HEADER_BYTES,
+      (header) => header.getUint32(4),
+      (header, body) => {
+        if (header.getUint32(0) !== run) [run, messages] = [header.getUint32(0), newMessages()];
+        messages.feed(body);
+      },
+    );
+    const buffer = new Uint8Array(4 * CHUNK_BYTES);
+    /** @param {number} length */
+    const callback = (length) => (records.feed(buffer.subarray(0, length)), true);
+    this.#socket = new Socket({ fd: control, writable: false, onread: { buffer, callback } });
+  }
+
+  /** @param {boolean} expecting Whether anything more from the host should keep Node alive. */
+  expect(expecting) {
+    if (expecting) this.#socket.ref();
+    else this.#socket.unref();
+  }
+
+  /** @param {string} word */
+  say(word) {
+    writeSync(this.#control, word);
+  }
+
+  /** Waits until the supervisor has read all output so far. */
+  sync() {
+    this.say(Say.SYNC);
+    despiteSignals(() => readSync(this.#data, new Uint8Array(1), 0, 1, null));
+  }
+
+  /**
+   * @param {number} kind
+   * @param {Uint8Array[]} pieces
+   */
+  send(kind, pieces, callId = 0) {
+    const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    const message = new Uint8Array(MESSAGE_HEADER_BYTES + length);
+    const header = new DataView(message.buffer);
+    header.setUint8(0, kind);
+    header.setBigInt64(1, BigInt(callId));
+    header.setBigUint64(9, BigInt(length));
+    let offset = MESSAGE_HEADER_BYTES;
+    for (const piece of pieces) {
+      message.set(piece, offset);
+      offset += piece.length;
+    }
+    for (let sent = 0; sent < message.length; ) {
+      sent += despiteSignals(() => writeSync(this.#data, message, sent, message.length - sent));
+    }
+  }
+}
+
+/** @param {() => number} transfer */
+function despiteSignals(transfer) {
+  for (;;) {
+    try {
+      return transfer();
+    } catch (error) {
+      if (/** @type {NodeJS.ErrnoException} */ (error).code !== "EINTR") throw error;
+    }
+  }
+}
+
+module.exports = { Kind, Link, Say };

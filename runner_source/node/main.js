@@ -1,0 +1,37 @@
+// The Node worker's entry. Everything else is loaded into a realm of its own, with its own
+// built-ins, so that nothing a program does to `JSON` or `Array.prototype` can reach it.
+"use strict";
+
+const fs = require("fs");
+const path = require("path");
+const vm = require("vm");
+
+const [data, control] = process.argv.slice(2).map(Number);
+if (parseInt(process.versions.node, 10) < 18) {
+  fs.writeSync(control, `uTypeScript needs Node 18 or later, and the sandbox has ${process.version}`);
+  process.exit(1);
+}
+
+const realm = vm.createContext({ process, programGlobals: globalThis });
+/** @type {Map<string, {exports: unknown}>} */
+const loaded = new Map();
+
+/**
+ * @param {string} name
+ * @returns {any}
+ */
+function load(name) {
+  if (!name.startsWith("./")) return require(name);
+  let module = loaded.get(name);
+  if (module === undefined) {
+    loaded.set(name, (module = { exports: undefined }));
+    const source = fs.readFileSync(path.join(__dirname, name), "utf8");
+    const options = { filename: `<runner>/${name}`, parsingContext: realm };
+    vm.compileFunction(source, ["module", "require"], options)(module, load);
+  }
+  return module.exports;
+}
+
+const { serve } = load("./worker.js");
+fs.rmSync(__dirname, { recursive: true });
+serve(data, control);

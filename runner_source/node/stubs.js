@@ -1,0 +1,157 @@
+// The objects through which a program calls the host's functions.
+"use strict";
+
+const { Kind } = require("./link.js");
+const { ProgramError, ProgramPromise, globals } = require("./realm.js");
+const { TooLargeError, UncarryableError, decodeValue, encodeValue } = require("./values.js");
+
+/**
+ * @typedef {import("./worker.js").Request} Request
+ * @typedef {Request["bindings"][number]} Binding
+ */
+
+const { captureStackTrace } = ProgramError;
+const { prototype: functionPrototype } = globals.Function;
+const { prototype: objectPrototype } = globals.Object;
+// Asked of any object by `await` and `JSON.stringify`, so they must not pass for functions.
+const PROBES = ["then", "toJSON"];
+
+class Stubs {
+  #link;
+  #lastCallId = 0;
+  /** @type {Map<number, (kind: number, body: Uint8Array) => void>} */
+  #waiting = new Map();
+  /** @type {Map<string, ErrorConstructor>} */
+  #errorClasses = new Map([["HostError", errorClass("HostError", ProgramError)]]);
+  /** @type {Request | null} The current run's. A stub that a session kept goes by it too. */
+  #request = null;
+
+  /** @param {InstanceType<typeof import("./link.js").Link>} link */
+  constructor(link) {
+    this.#link = link;
+  }
+
+  /**
+   * Returns the globals for the request's bindings and their error classes.
+   * @param {Request} request
+   */
+  begin(request) {
+    this.#request = request;
+    /** @type {Map<string, unknown>} */
+    const names = new Map([["HostError", this.#errorClass(null)]]);
+    for (const binding of Object.values(request.bindings)) {
+      const { name, members, error_class: className } = binding;
+      names.set(name, members === null ? this.#stub(binding, null) : this.#namespace(binding));
+      if (className !== null) names.set(className, this.#errorClass(className));
+    }
+    return names;
+  }
+
+  /** Calls still waiting never settle, so nothing of this run goes on in a later one. */
+  end() {
+    this.#request = null;
+    this.#waiting.clear();
+  }
+
+  /**
+   * @param {number} kind
+   * @param {number} callId
+   * @param {Uint8Array} body
+   */
+  receive(kind, callId, body) {
+    const settle = this.#waiting.get(callId);
+    if (settle !== undefined) {
+      this.#waiting.delete(callId);
+      this.#link.expect(this.#waiting.size > 0);
+      settle(kind, body);
+    }
+  }
+
+  /**
+   * @param {string | null} name
+   * @returns {ErrorConstructor}
+   */
+  #errorClass(name) {
+    const known = this.#errorClasses.get(name ?? "HostError");
+    const made = known ?? errorClass(`${name}`, this.#errorClass(null));
+    this.#errorClasses.set(name ?? "HostError", made);
+    return made;
+  }
+
+  /** @param {Binding} binding */
+  #namespace(binding) {
+    const members = Object.keys(binding.members ?? {});
+    const functions = Object.fromEntries(members.map((name) => [name, this.#stub(binding, name)]));
+    return new Proxy(Object.freeze(Object.setPrototypeOf(functions, objectPrototype)), {
+      // An unknown member goes to the host, which answers with the nearest names.
+      get: (target, key) =>
+        typeof key === "symbol" || key in target || PROBES.includes(key)
+          ? target[key]
+          : this.#stub(binding, key),
+    });
+  }
+
+  /**
+   * @param {Binding} binding
+   * @param {string | null} member
+   */
+  #stub(binding, member) {
+    /** @param {unknown[]} args */
+    const stub = (...args) => {
+      // Made now, while the caller's line is still on the stack.
+      const error = new (this.#errorClass(binding.error_class))();
+      captureStackTrace(error, stub);
+      return new ProgramPromise((resolve, reject) => {
+        /** @param {string} message */
+        const fail = (message) => {
+          const stack = `${error.name}: ${message}${`${error.stack}`.replace(/^.*/, "")}`;
+          const fields = { message, stack, [binding.error_attribute]: member ?? binding.name };
+          reject(Object.assign(error, fields));
+        };
+        this.#call({ name: binding.name, member, args, kwargs: {} }, resolve, fail);
+      });
+    };
+    Object.defineProperty(stub, "name", { value: member ?? binding.name });
+    return Object.freeze(Object.setPrototypeOf(stub, functionPrototype));
+  }
+
+  /**
+   * @param {{name: string, member: string | null, args: unknown[], kwargs: {}}} call
+   * @param {(value: unknown) => void} resolve
+   * @param {(message: string) => void} fail
+   */
+  #call(call, resolve, fail) {
+    if (this.#request === null) return;
+    const { strict, limits } = this.#request;
+    // As in JavaScript, so that the host function's own defaults apply.
+    while (call.args.length > 0 && call.args.at(-1) === undefined) call.args.pop();
+    let body;
+    try {
+      body = encodeValue(call, { strict, maxBytes: limits.message_bytes, envelope: 2 });
+    } catch (error) {
+      if (error instanceof UncarryableError) return fail(error.describe());
+      if (!(error instanceof TooLargeError)) throw error;
+      return fail(`the arguments are over the limit of ${limits.message_bytes} bytes (message_bytes)`);
+    }
+    this.#waiting.set(++this.#lastCallId, (kind, reply) =>
+      (kind === Kind.REPLY_ERROR ? fail : resolve)(decodeValue(reply)),
+    );
+    this.#link.expect(true);
+    this.#link.send(Kind.CALL, body, this.#lastCallId);
+  }
+}
+
+/**
+ * @param {string} name
+ * @param {ErrorConstructor} base
+ * @returns {ErrorConstructor}
+ */
+function errorClass(name, base) {
+  const made = class extends base {};
+  for (const target of [made, made.prototype]) {
+    Object.defineProperty(target, "name", { value: name, writable: true, configurable: true });
+  }
+  return /** @type {ErrorConstructor} */ (made);
+}
+
+module.exports = { Stubs };

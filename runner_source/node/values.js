@@ -1,0 +1,315 @@
+// Values as bytes. The format is that of `protocol/values.py`; shared vectors hold the two together.
+"use strict";
+
+const { decodeText, encodeText, parseJson, toBuffer, types } = require("./realm.js");
+
+const MAX_DEPTH = 200;
+const INT_BOUND = 10n ** 4300n;
+const ATTACHED_TEXT_CHARS = 1024;
+const LONE_SURROGATE = /\p{Surrogate}/gu;
+const NEWLINE = 10;
+const TypedArray = Object.getPrototypeOf(Uint8Array);
+
+class UncarryableError extends Error {
+  /** @type {(string | number)[]} innermost first */
+  steps = [];
+
+  describe() {
+    const [root, ...steps] = [...this.steps].reverse();
+    const shown = steps.map((step) => `[${JSON.stringify(step).slice(0, 80)}]`);
+    if (shown.length > 12) shown.splice(8, shown.length - 11, "...");
+    return `${root}${shown.join("")} cannot be carried: ${this.message}`;
+  }
+}
+
+/** The value holds an object that is not data at all. */
+class UnsupportedTypeError extends UncarryableError {}
+
+class TooLargeError extends Error {}
+
+class Encoder {
+  /** @type {Uint8Array[]} */
+  attachments = [];
+  attachedBytes = 0;
+  enclosing = new Set();
+
+  /**
+   * @param {boolean} strict
+   * @param {number} budget Spent as the walk goes, since shared parts can be vast written out.
+   */
+  constructor(strict, budget) {
+    this.strict = strict;
+    this.budget = budget;
+  }
+
+  /**
+   * @param {any} value
+   * @param {number} depth
+   * @returns {string}
+   */
+  write(value, depth) {
+    this.spend(1);
+    if (value === null || (value === undefined && !this.strict)) return "null";
+    switch (typeof value) {
+      case "boolean":
+        return `${value}`;
+      case "number":
+        return writeNumber(value);
+      case "bigint":
+        return this.writeBigInt(value);
+      case "string":
+        return this.writeText(value);
+      case "object":
+        return this.writeObject(value, depth);
+      default:
+        throw this.unsupported(typeof value);
+    }
+  }
+
+  /** @param {bigint} value */
+  writeBigInt(value) {
+    const size = value < 0n ? -value : value;
+    if (size >= INT_BOUND) throw new UncarryableError("the BigInt has over 4300 digits");
+    const text = size < 2n ** 53n ? `${value}` : `{"$int":"${value.toString(16)}"}`;
+    this.spend(text.length - 1);
+    return text;
+  }
+
+  /** @param {string} text */
+  writeText(text) {
+    if (text.length > this.budget) throw new TooLargeError();
+    const checked = this.wellFormed(text);
+    if (text.length >= ATTACHED_TEXT_CHARS) return this.attach("$text", encodeText(checked));
+    this.spend(text.length);
+    return JSON.stringify(checked);
+  }
+
+  /**
+   * @param {any} value
+   * @param {number} depth
+   * @returns {string}
+   */
+  writeObject(value, depth) {
+    if (types.isUint8Array(value)) return this.attach("$bytes", bytesOf(value));
+    if (types.isPromise(value)) {
+      throw new UncarryableError("the Promise was never awaited; add `await`, or `Promise.all`");
+    }
+    if (!this.strict && types.isAnyArrayBuffer(value)) {
+      return this.attach("$bytes", new Uint8Array(value));
+    }
+    if (!this.strict && types.isDate(value)) {
+      const time = Date.prototype.getTime.call(value);
+      if (Number.isNaN(time)) throw new UncarryableError("the Date is invalid");
+      return this.writeText(new Date(time).toISOString());
+    }
+    const items = this.itemsOf(value);
+    const pairs = items === null ? this.pairsOf(value) : [];
+    if (this.enclosing.has(value)) {
+      throw new UncarryableError(`the ${typeName(value)} contains itself (a cycle)`);
+    }
+    if (depth >= MAX_DEPTH) {
+      throw new UncarryableError(`the ${typeName(value)} is nested over ${MAX_DEPTH} levels deep`);
+    }
+    this.enclosing.add(value);
+    const text = items === null ? this.writeMap(pairs, depth) : this.writeList(items, depth);
+    this.enclosing.delete(value);
+    return text;
+  }
+
+  /**
+   * @param {any} value
+   * @returns {ArrayLike<unknown> | null}
+   */
+  itemsOf(value) {
+    if (Array.isArray(value)) return value;
+    if (this.strict) return null;
+    if (types.isTypedArray(value)) return [...TypedArray.prototype.values.call(value)];
+    if (!types.isSet(value)) return null;
+    const items = [...Set.prototype.values.call(value)];
+    const sortable = ["number", "string"].some((type) => items.every((i) => typeof i === type));
+    return sortable ? items.sort((a, b) => (a < b ? -1 : 1)) : items;
+  }
+
+  /**
+   * @param {any} value
+   * @returns {[unknown, unknown][]}
+   */
+  pairsOf(value) {
+    if (!this.strict && types.isMap(value)) return [...Map.prototype.entries.call(value)];
+    const prototype = Object.getPrototypeOf(value);
+    if (prototype !== null && Object.getPrototypeOf(prototype) !== null) {
+      throw this.unsupported(typeName(value));
+    }
+    return Object.entries(value).filter(([, item]) => item !== undefined || this.strict);
+  }
+
+  /**
+   * @param {ArrayLike<unknown>} items
+   * @param {number} depth
+   */
+  writeList(items, depth) {
+    const parts = [];
+    for (let index = 0; index < items.length; index++) {
+      parts.push(this.writeInside(index, items[index], depth));
+    }
+    return `[${parts.join(",")}]`;
+  }
+
+  /**
+   * @param {[unknown, unknown][]} pairs
+   * @param {number} depth
+   */
+  writeMap(pairs, depth) {
+    /** @type {Map<string, string>} */
+    const parts = new Map();
+    for (const [key, item] of pairs) {
+      if (key !== null && !["string", "number", "boolean", "bigint"].includes(typeof key)) {
+        throw new UnsupportedTypeError(`it has a key of type ${typeName(key)}; use text keys`);
+      }
+      const text = this.wellFormed(`${key}`);
+      this.spend(text.length);
+      if (parts.has(text)) throw new UncarryableError(`two of its keys collide as '${text}'`);
+      const escaped = JSON.stringify(text.startsWith("$") ? `$${text}` : text);
+      parts.set(text, `${escaped}:${this.writeInside(text, item, depth)}`);
+    }
+    return `{${[...parts.values()].join(",")}}`;
+  }
+
+  /**
+   * @param {string | number} step
+   * @param {unknown} item
+   * @param {number} depth
+   */
+  writeInside(step, item, depth) {
+    try {
+      return this.write(item, depth + 1);
+    } catch (error) {
+      if (error instanceof UncarryableError) error.steps.push(step);
+      throw error;
+    }
+  }
+
+  /** @param {string} text */
+  wellFormed(text) {
+    const replaced = text.replace(LONE_SURROGATE, "\ufffd");
+    if (this.strict && replaced !== text) throw new UncarryableError("it has a lone surrogate");
+    return replaced;
+  }
+
+  /**
+   * @param {string} tag
+   * @param {Uint8Array} bytes
+   */
+  attach(tag, bytes) {
+    this.spend(bytes.length);
+    this.attachments.push(bytes);
+    this.attachedBytes += bytes.length;
+    return `{"${tag}":[${this.attachedBytes - bytes.length},${bytes.length}]}`;
+  }
+
+  /** @param {number} bytes */
+  spend(bytes) {
+    this.budget -= bytes;
+    if (this.budget < 0) throw new TooLargeError();
+  }
+
+  /** @param {string} type */
+  unsupported(type) {
+    return new UnsupportedTypeError(
+      `its type, ${type}, is not supported${this.strict ? " in strict mode" : ""}; use null, ` +
+        "booleans, numbers, strings, Uint8Array, arrays or plain objects",
+    );
+  }
+}
+
+/**
+ * Encodes `value`, whose outer `envelope` levels are ours, as the pieces of a message's body.
+ * Errors call it `name`; without one, the envelope's own key starts the path.
+ * @param {unknown} value
+ * @param {{name?: string, strict?: boolean, maxBytes?: number, envelope?: number}} options
+ * @returns {Uint8Array[]}
+ */
+function encodeValue(value, { name, strict = false, maxBytes = Infinity, envelope = 0 } = {}) {
+  const encoder = new Encoder(strict, maxBytes);
+  let document;
+  try {
+    document = encoder.write(value, -envelope);
+  } catch (error) {
+    if (error instanceof UncarryableError && name !== undefined) error.steps.push(name);
+    throw error;
+  }
+  const head = encodeText(encoder.attachments.length > 0 ? `${document}\n` : document);
+  if (head.length + encoder.attachedBytes > maxBytes) throw new TooLargeError();
+  return [head, ...encoder.attachments];
+}
+
+/**
+ * Decodes what the host sent into objects of the program's realm.
+ * @param {Uint8Array} body
+ * @returns {any}
+ */
+function decodeValue(body) {
+  const end = body.indexOf(NEWLINE);
+  const document = decodeText(end < 0 ? body : body.subarray(0, end));
+  const parsed = parseJson(document);
+  return document.includes('"$') ? restore(parsed, body.subarray(end + 1)) : parsed;
+}
+
+/**
+ * @param {any} node
+ * @param {Uint8Array} attachments
+ * @returns {unknown}
+ */
+function restore(node, attachments) {
+  if (node === null || typeof node !== "object") return node;
+  if (Array.isArray(node)) {
+    for (let i = 0; i < node.length; i++) node[i] = restore(node[i], attachments);
+    return node;
+  }
+  const pairs = Object.entries(node);
+  const [tag, content] = pairs[0] ?? [];
+  if (tag === "$int") {
+    return content[0] === "-" ? -BigInt(`0x${content.slice(1)}`) : BigInt(`0x${content}`);
+  }
+  if (tag === "$bytes" || tag === "$text") {
+    const bytes = attachments.subarray(content[0], content[0] + content[1]);
+    return tag === "$bytes" ? toBuffer(bytes) : decodeText(bytes);
+  }
+  const object = parseJson("{}");
+  for (const [key, item] of pairs) {
+    // Defined, not assigned, so that `__proto__` is a key like any other.
+    Object.defineProperty(object, key.startsWith("$") ? key.slice(1) : key, {
+      value: restore(item, attachments),
+      writable: true,
+      enumerable: true,
+      configurable: true,
+    });
+  }
+  return object;
+}
+
+/** @param {number} value */
+function writeNumber(value) {
+  if (!Number.isFinite(value)) {
+    throw new UncarryableError(`the number ${value} is not finite; use null or a string`);
+  }
+  if (Object.is(value, -0)) return "-0.0";
+  // Written as plain digits, an inexact number would pass for an exact integer.
+  return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : `${value}`;
+}
+
+/** @param {Uint8Array} view A view of the program's, whose own getters are not to be trusted. */
+function bytesOf(view) {
+  const [buffer, offset, length] = ["buffer", "byteOffset", "byteLength"].map((name) =>
+    Reflect.get(TypedArray.prototype, name, view),
+  );
+  return new Uint8Array(buffer, offset, length);
+}
+
+/** @param {any} value */
+function typeName(value) {
+  const name = typeof value === "object" ? Object.getPrototypeOf(value)?.constructor?.name : null;
+  return typeof name === "string" && name !== "" ? name : typeof value;
+}
+
+module.exports = { TooLargeError, UncarryableError, UnsupportedTypeError, decodeValue, encodeValue };

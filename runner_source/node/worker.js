@@ -1,0 +1,182 @@
+// Runs a program, or a session's programs, and turns the way that each ended into one message.
+"use strict";
+
+const { join } = require("node:path");
+const { setImmediate } = require("node:timers");
+const { describe } = require("./errors.js");
+const { Kind, Link, Say } = require("./link.js");
+const { keep, start } = require("./program.js");
+const { globals, inspect, whenSettled } = require("./realm.js");
+const { Stubs } = require("./stubs.js");
+const { orderOutput, trackTimers } = require("./surroundings.js");
+const values = require("./values.js");
+
+/**
+ * @typedef {object} Request
+ * @property {string} code As the user wrote it.
+ * @property {string} body As it was compiled.
+ * @property {string[]} declared
+ * @property {boolean} strict
+ * @property {boolean} in_session
+ * @property {number} input_messages
+ * @property {{message_bytes: number, output_bytes: number}} limits
+ * @property {{name: string, members: object | null, error_class: string | null,
+ *   error_attribute: string}[]} bindings
+ *
+ * @typedef {[kind: number, body: Uint8Array[]]} Report
+ */
+
+/** @type {Report} */
+const NO_VALUE = [Kind.RESULT, []];
+
+class Worker {
+  #link;
+  #stubs;
+  #folder = process.cwd();
+  /** @type {Map<string, string[]>} */
+  #sources = new Map();
+  /** @type {Uint8Array[]} */
+  #inputs = [];
+  /** @type {{declared: object} | null} */
+  #run = null;
+  #clearTimers = () => {};
+  #print;
+
+  /**
+   * @param {number} data
+   * @param {number} control
+   */
+  constructor(data, control) {
+    this.#link = new Link(data, control, (kind, callId, body) => {
+      if (kind === Kind.INPUTS) this.#inputs.push(body);
+      else if (kind === Kind.PROGRAM) this.#begin(values.decodeValue(body));
+      else this.#stubs.receive(kind, callId, body);
+    });
+    this.#stubs = new Stubs(this.#link);
+    orderOutput(() => this.#run && this.#link.sync());
+    this.#print = process.stdout.write;
+    process.on("uncaughtException", (error) => this.#finish(() => this.#thrown(error)));
+    process.on("unhandledRejection", (error) => this.#finish(() => this.#thrown(error)));
+    process.on("beforeExit", () => {
+      const message = "the program awaits a promise that nothing is left to settle";
+      this.#finish(() => failure({ kind: "exception", message, exit_code: 1 }));
+    });
+    process.on("exit", (status) => this.#finish(() => exited(status), { exiting: true }));
+  }
+
+  /** @param {Request} request */
+  #begin(request) {
+    const number = this.#sources.size + 1;
+    const filename = join(this.#folder, number === 1 ? "program.ts" : `program-${number}.ts`);
+    this.#sources.set(filename, request.code.split("\n"));
+    if (request.in_session && number === 1) {
+      this.#clearTimers = trackTimers();
+      process.on("SIGINT", () => this.#finish(() => NO_VALUE));
+    }
+    process.argv = globals.Array.of(process.execPath, filename);
+    // Only the last are this run's. One that was stopped amid its upload may have left others.
+    const bodies = this.#inputs.splice(this.#inputs.length - request.input_messages);
+    const inputs = bodies.flatMap((body) => Object.entries(values.decodeValue(body)));
+    for (const [name, value] of [...inputs, ...this.#stubs.begin(request)]) {
+      Reflect.defineProperty(globals, name, { value, writable: true, configurable: true });
+    }
+    this.#inputs = [];
+
+    const run = (this.#run = { declared: {} });
+    /** @param {() => Report} report */
+    const finish = (report) => this.#run === run && this.#finish(report);
+    this.#link.expect(false);
+    this.#link.say(Say.STARTED);
+    try {
+      const names = request.in_session ? Object.values(request.declared) : [];
+      const { declared, finished, isReturned } = start(request.body, names, filename);
+      run.declared = declared;
+      // A turn later, so that a rejection that nothing handles has had its say.
+      whenSettled(
+        finished,
+        (value) => setImmediate(finish, () => this.#succeeded(value, request, isReturned())),
+        (error) => finish(() => this.#thrown(error)),
+      );
+    } catch (error) {
+      finish(() => this.#thrown(error));
+    }
+  }
+
+  /** @param {() => Report} report */
+  #finish(report, { exiting = false } = {}) {
+    const run = this.#run;
+    if (run === null) return;
+    const [kind, body] = report();
+    this.#run = null;
+    this.#stubs.end();
+    this.#clearTimers();
+    keep(run.declared);
+    process.exitCode = undefined;
+    this.#link.send(kind, body);
+    if (!exiting) {
+      this.#link.expect(true);
+      this.#link.say(Say.DONE);
+    }
+  }
+
+  /**
+   * @param {unknown} value
+   * @param {Request} request
+   * @param {boolean} isReturned
+   * @returns {Report}
+   */
+  #succeeded(value, { strict, limits }, isReturned) {
+    if (process.exitCode) return exited(Number(process.exitCode));
+    if (value === undefined || value === null) return NO_VALUE;
+    try {
+      try {
+        const options = { name: "result", strict, maxBytes: limits.output_bytes };
+        return [Kind.RESULT, values.encodeValue(value, options)];
+      } catch (error) {
+        if (!(error instanceof values.UnsupportedTypeError) || strict || isReturned) throw error;
+      }
+      this.#print(`${inspect(value)}\n`);
+      return NO_VALUE;
+    } catch (error) {
+      if (error instanceof values.TooLargeError) return failure({ limit: "output_bytes" });
+      if (!(error instanceof values.UncarryableError)) return this.#thrown(error);
+      return failure({ kind: "invalid-output", message: error.describe(), exit_code: 0 });
+    }
+  }
+
+  /** @param {unknown} error */
+  #thrown(error) {
+    const { message, traceback } = describe(error, this.#sources);
+    if (message === "RangeError: Array buffer allocation failed") {
+      return failure({ limit: "memory_bytes" });
+    }
+    return failure({ kind: "exception", message, traceback, exit_code: 1 });
+  }
+}
+
+/**
+ * @param {number} status
+ * @returns {Report}
+ */
+function exited(status) {
+  const message = `the program exited with status ${status}`;
+  return status ? failure({ kind: "exception", message, exit_code: status }) : NO_VALUE;
+}
+
+/**
+ * @param {object} fields
+ * @returns {Report}
+ */
+function failure(fields) {
+  return [Kind.FAILURE, values.encodeValue(fields)];
+}
+
+/**
+ * @param {number} data
+ * @param {number} control
+ */
+function serve(data, control) {
+  return new Worker(data, control);
+}
+
+module.exports = { serve };

@@ -1,0 +1,36 @@
+"""What passes between the supervisor and a worker, in any language.
+
+A worker writes its messages to its data socket. On its control socket it writes the single bytes
+below, and reads records of the host's bytes. Each record names its run, so that a session's worker
+can drop a message that the end of a run cut short.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+READY = b"r"
+"""It is confined. This carries the broker's listener, if there is one."""
+FAILED = b"f"
+"""It cannot start. The reason follows."""
+UNAVAILABLE = b"u"
+"""The sandbox lacks what its language needs. The reason follows."""
+STARTED = b"s"
+DONE = b"d"
+SYNC = b"o"
+"""It waits for a byte on its data socket, which says that its output so far has been read."""
+
+RECORD = struct.Struct(">II")
+"""A run's id, and the length of what follows."""
+
+
+class Kind(NamedTuple):
+    """What a worker is forked to be. Shell programs are run by a Python worker."""
+
+    node_heap_mib: int = 0
+    """0 for a Python worker."""
+
+
+def work_folder_name(number: int) -> str:
+    return f"work-{number}"

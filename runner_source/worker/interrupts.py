@@ -1,0 +1,50 @@
+"""How a session's run is stopped without losing its state: one `KeyboardInterrupt`.
+
+It is raised only in the program's own code, and never while a message is half written.
+"""
+
+from __future__ import annotations
+
+import signal
+from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class _State:
+    main_thread = 0
+    is_allowed = False
+    is_pending = False
+    has_fired = False
+
+
+def arm() -> None:
+    """Call before each run, since a program may have replaced the handler."""
+    _State.main_thread = get_ident()
+    _State.is_allowed = _State.is_pending = _State.has_fired = False
+    signal.signal(signal.SIGINT, _on_signal)
+
+
+@contextmanager
+def allowed(is_allowed: bool) -> Iterator[None]:
+    if get_ident() != _State.main_thread:  # handlers run on no other
+        yield
+        return
+    before, _State.is_allowed = _State.is_allowed, is_allowed
+    try:
+        _fire_if_due()
+        yield
+    finally:
+        _State.is_allowed = before
+    _fire_if_due()
+
+
+def _on_signal(*_: object) -> None:
+    _State.is_pending = True
+    _fire_if_due()
+
+
+def _fire_if_due() -> None:
+    if _State.is_pending and _State.is_allowed and not _State.has_fired:
+        _State.has_fired = True
+        raise KeyboardInterrupt

@@ -1,0 +1,53 @@
+"""What an exiting interpreter would do for a program, short of waiting for anything."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import os
+import stat
+import sys
+from contextlib import suppress
+
+from runner_source import linux
+
+
+def run_exit_functions() -> None:
+    if helpers := sys.modules.get("multiprocessing.util"):
+        atexit.unregister(helpers._exit_function)
+    atexit._run_exitfuncs()
+
+
+def flush() -> None:
+    """Write out what is buffered for the two streams, and for files that were never closed."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):  # the program may have put anything there
+            stream.flush()
+    linux.flush_c_streams()
+    if _has_open_files():
+        writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+        for candidate in gc.get_objects():
+            if type(candidate) in writers:
+                with suppress(Exception):
+                    if _is_worth_flushing(candidate.fileno()):
+                        candidate.flush()
+
+
+def _has_open_files() -> bool:
+    """Looking through every object is slow, so first see whether there is anything to find."""
+    try:
+        return any(_is_worth_flushing(int(number)) for number in os.listdir("/dev/fd"))
+    except OSError:
+        return True
+
+
+def _is_worth_flushing(descriptor: int) -> bool:
+    """A file, or a copy of one of the two streams. Any other pipe might never take the data."""
+    try:
+        status = os.fstat(descriptor)
+        return stat.S_ISREG(status.st_mode) or (
+            descriptor > 2 and any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
+        )
+    except OSError:
+        return False

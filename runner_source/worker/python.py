@@ -1,0 +1,177 @@
+"""Runs Python programs as `__main__`, and turns the way that each ended into one message."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from inspect import CO_COROUTINE
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from remote_runtime.protocol.messages import MessageKind
+from remote_runtime.protocol.values import (
+    TooLargeError,
+    UncarryableError,
+    UnsupportedTypeError,
+    encode_value,
+)
+from runner_source.worker import interrupts, leftovers, tracebacks
+from runner_source.worker.charts import Charts
+from runner_source.worker.compiler import RETURNED, Compiled, compile_program
+from runner_source.worker.link import Link
+from runner_source.worker.reports import NO_VALUE, Report, failure
+from runner_source.worker.stubs import Stubs
+
+_UNWINDING_TURNS = 10
+
+
+class _Outcome(NamedTuple):
+    value: object = None
+    is_last_expression: bool = False
+    error: BaseException | None = None
+
+
+class Python:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._stubs = Stubs(link)
+        self._charts = Charts(lambda png: link.send(MessageKind.IMAGE, png))
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._main = sys.modules["__main__"] = ModuleType("__main__")
+
+    def run(self, request: dict[str, Any], inputs: dict[str, Any], path: str) -> Report:
+        namespace = vars(self._main)
+        namespace.update(inputs)
+        namespace.update(self._stubs.build(request), __file__=path, __builtins__=builtins)
+        inputs.clear()
+        sys.argv = [path]
+        recursion_limit = sys.getrecursionlimit()
+        outcome = self._execute(request["code"], path)
+        sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
+        if self._link.is_inherited:
+            _exit_forked_child(outcome.error)
+        try:
+            self._charts.finish(outcome.value)
+        except Exception as error:
+            outcome = outcome if outcome.error else _Outcome(error=error)
+        try:
+            report = _report(outcome, request["strict"], request["limits"]["output_bytes"])
+        except MemoryError:
+            report = failure(limit="memory_bytes")
+        if request["in_session"]:
+            self._cancel_tasks()
+            namespace.pop(RETURNED, None)
+        else:
+            leftovers.run_exit_functions()
+        leftovers.flush()
+        return report
+
+    def _execute(self, source: str, path: str) -> _Outcome:
+        try:
+            program = compile_program(source, path)
+        except Exception as error:
+            return _Outcome(error=error.with_traceback(None))
+        steps = _steps(program, vars(self._main))
+        try:
+            with interrupts.allowed(True):
+                if any(code and code.co_flags & CO_COROUTINE for code in program[:2]):
+                    return self._await(steps)
+                return _without_event_loop(steps)
+        except BaseException as error:  # an interrupt, or `sys.exit` in a task
+            return _Outcome(error=error)
+
+    def _await(self, steps: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+        # Not `asyncio.run`, which would wait for what is left over. And a session's queues and
+        # clients belong to one event loop, so its runs must share that.
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        return self._loop.run_until_complete(steps)
+
+    def _cancel_tasks(self) -> None:
+        if (loop := self._loop) is not None and not loop.is_closed():
+            for task in asyncio.all_tasks(loop):
+                task.cancel()
+            for _ in range(_UNWINDING_TURNS):
+                with suppress(BaseException):
+                    loop.call_soon(loop.stop)
+                    loop.run_forever()
+                if not asyncio.all_tasks(loop):
+                    return
+
+
+def _without_event_loop(steps: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+    """So that the program can start its own."""
+    try:
+        steps.send(None)
+    except StopIteration as finished:
+        outcome: _Outcome = finished.value
+    return outcome
+
+
+async def _steps(program: Compiled, namespace: dict[str, Any]) -> _Outcome:
+    if program.may_return:
+        namespace[RETURNED] = None
+    value = None
+    try:
+        for code in filter(None, (program.body, program.last_expression)):
+            value = eval(code, namespace)
+            if code.co_flags & CO_COROUTINE:
+                value = await value
+            if returned := namespace.get(RETURNED):
+                return _Outcome(returned[0])
+    except BaseException as error:
+        return _Outcome(error=error)
+    return _Outcome(value, is_last_expression=True)
+
+
+def _report(outcome: _Outcome, strict: bool, max_bytes: int) -> Report:
+    if outcome.error is not None:
+        return _report_error(outcome.error)
+    if outcome.value is None:
+        return NO_VALUE
+    try:
+        body = encode_value(outcome.value, name="result", strict=strict, max_bytes=max_bytes)
+    except TooLargeError:
+        return failure(limit="output_bytes")
+    except UncarryableError as error:
+        if strict or not outcome.is_last_expression or not isinstance(error, UnsupportedTypeError):
+            return failure(kind="invalid-output", message=str(error), exit_code=0)
+    else:
+        return MessageKind.RESULT, body
+    try:
+        print(repr(outcome.value))
+    except BaseException as error:
+        return _report_error(error)
+    return NO_VALUE
+
+
+def _report_error(error: BaseException) -> Report:
+    if isinstance(error, MemoryError):
+        return failure(limit="memory_bytes", traceback=tracebacks.describe(error)[1])
+    status = _exit_status(error)
+    if status == 0:
+        return NO_VALUE
+    message, traceback = tracebacks.describe(error)
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        message = f"SystemExit: the program exited with status {status}"
+    return failure(kind="exception", message=message, traceback=traceback, exit_code=status)
+
+
+def _exit_status(error: BaseException | None) -> int:
+    if not isinstance(error, SystemExit):
+        return 0 if error is None else 1
+    if isinstance(error.code, int):
+        return int(error.code) if abs(error.code) < 2**31 else 1
+    return 0 if error.code is None else 1
+
+
+def _exit_forked_child(error: BaseException | None) -> None:
+    if error is not None and not isinstance(error, SystemExit):
+        print(tracebacks.describe(error)[1], end="", file=sys.stderr)
+    leftovers.flush()
+    os._exit(_exit_status(error))

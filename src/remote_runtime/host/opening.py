@@ -1,0 +1,57 @@
+"""What is sent to start a run."""
+
+from dataclasses import dataclass
+
+from remote_runtime.host.request import Cargo, Request
+from remote_runtime.languages import typescript
+from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
+from remote_runtime.protocol.frames import pack_fields
+from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.values import encode_value
+
+
+@dataclass(frozen=True)
+class Opening:
+    start: bytes
+    """The START frame's payload."""
+    files: list[bytes]
+    messages: list[bytes]
+    """For the worker. The last is the program."""
+
+
+def compile_typescript(code: str) -> typescript.Program | Failure:
+    try:
+        return typescript.compile_program(code)
+    except typescript.SourceError as error:
+        line = code.split("\n")[error.line - 1 : error.line] or [""]
+        traceback = f"SyntaxError: {error}\n    {line[0].strip()[:200]}\n"
+        return Failure(ErrorKind.EXCEPTION, Phase.PROGRAM, f"SyntaxError: {error}", traceback)
+    except Exception as error:
+        return infrastructure_failure(Phase.SETUP, f"compiling the TypeScript failed: {error}")
+
+
+def start_payload(request: Request, session: int | None) -> bytes:
+    return pack_fields(
+        language=request.language,
+        session=session,
+        limits=request.limits.model_dump(),
+        source_bytes=len(request.code.encode(errors="replace")),
+    )
+
+
+def build(
+    request: Request, cargo: Cargo, compiled: typescript.Program | None, session: int | None
+) -> Opening:
+    program = {
+        "language": request.language,
+        "code": request.code,
+        "bindings": request.bindings.descriptions,
+        "input_messages": len(cargo.inputs),
+        "in_session": session is not None,
+        "strict": request.strict,
+        "limits": request.limits.model_dump(),
+    }
+    if compiled is not None:
+        program |= {"body": compiled.body, "declared": compiled.declared}
+    last = encode_message(MessageKind.PROGRAM, encode_value(program))
+    return Opening(start_payload(request, session), cargo.files, [*cargo.inputs, last])
