@@ -72,6 +72,7 @@ class Link {
     const buffer = new Uint8Array(4 * CHUNK_BYTES);
     /** @param {number} length */
     const callback = (length) => (records.feed(buffer.subarray(0, length)), true);
+    // @ts-expect-error: Node 18 has `onread` here, but its type declarations leave it out
     this.#socket = new Socket({ fd: control, writable: false, onread: { buffer, callback } });
   }
 
@@ -108,7 +109,7 @@ class Link {
       message.set(piece, offset);
       offset += piece.length;
     }
-    for (let sent = 0; sent < message.length; ) {
+    for (let sent = 0; sent < message.length;) {
       sent += despiteSignals(() => writeSync(this.#data, message, sent, message.length - sent));
     }
   }

@@ -8,7 +8,10 @@ const vm = require("vm");
 
 const [data, control] = process.argv.slice(2).map(Number);
 if (parseInt(process.versions.node, 10) < 18) {
-  fs.writeSync(control, `uTypeScript needs Node 18 or later, and the sandbox has ${process.version}`);
+  fs.writeSync(
+    control,
+    `uTypeScript needs Node 18 or later, and the sandbox has ${process.version}`,
+  );
   process.exit(1);
 }
 

@@ -21,7 +21,9 @@ const { toString: sourceOf } = Function.prototype;
  * @returns {Started}
  */
 function start(body, names, filename) {
-  const accessors = names.map((name) => `get ${name}(){return ${name}},set ${name}($runtime){${name}=$runtime}`);
+  const accessors = names.map(
+    (name) => `get ${name}(){return ${name}},set ${name}($runtime){${name}=$runtime}`,
+  );
   // All on the first line, to keep the program's line numbers. A CommonJS module is the one place
   // where `import()` works without an experimental flag.
   const source =

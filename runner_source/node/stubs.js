@@ -131,7 +131,9 @@ class Stubs {
     } catch (error) {
       if (error instanceof UncarryableError) return fail(error.describe());
       if (!(error instanceof TooLargeError)) throw error;
-      return fail(`the arguments are over the limit of ${limits.message_bytes} bytes (message_bytes)`);
+      return fail(
+        `the arguments are over the limit of ${limits.message_bytes} bytes (message_bytes)`,
+      );
     }
     this.#waiting.set(++this.#lastCallId, (kind, reply) =>
       (kind === Kind.REPLY_ERROR ? fail : resolve)(decodeValue(reply)),

@@ -312,4 +312,10 @@ function typeName(value) {
   return typeof name === "string" && name !== "" ? name : typeof value;
 }
 
-module.exports = { TooLargeError, UncarryableError, UnsupportedTypeError, decodeValue, encodeValue };
+module.exports = {
+  TooLargeError,
+  UncarryableError,
+  UnsupportedTypeError,
+  decodeValue,
+  encodeValue,
+};

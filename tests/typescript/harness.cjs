@@ -19,7 +19,8 @@ const $runtime = {
 
 // Modules are cached by address, and every program must see their effects.
 let count = 0;
-const fresh = (specifier) => (specifier.startsWith("data:") ? `${specifier}//${count++}` : specifier);
+const fresh = (specifier) =>
+  specifier.startsWith("data:") ? `${specifier}//${count++}` : specifier;
 
 function ours(body) {
   const text = `(async function ($runtime) {"use strict";${body}\n})`;
