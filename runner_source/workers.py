@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import select
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -63,6 +64,12 @@ class Worker:
     @property
     def has_exited(self) -> bool:
         return self.status is not None or self.gone
+
+    def is_dead(self) -> bool:
+        """Asks the kernel, since the fork server's report of an exit may still be on its way."""
+        poll = select.poll()
+        poll.register(self.control, 0)  # a hang-up is reported unasked
+        return self.has_exited or bool(poll.poll(0))
 
     def order(self, order: Order) -> None:
         self._send(order, self._number)
@@ -147,7 +154,7 @@ class Workers:
         if kind != _PYTHON:
             self._node_kind = kind  # the next Node run will most likely have the same limit
         for spare in list(self._spares):
-            if spare.has_exited or spare.kind not in (_PYTHON, self._node_kind):
+            if spare.is_dead() or spare.kind not in (_PYTHON, self._node_kind):
                 self._spares.remove(spare)
                 self._discard(spare)
         for spare in self._spares:

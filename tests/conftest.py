@@ -17,6 +17,8 @@ from tests.support import leaks  # noqa: E402
 from tests.support.e2b_standin import StandIn  # noqa: E402
 from tests.support.e2b_standin.fixture import e2b_standin  # noqa: E402, F401
 
+NO_SKIPS = os.environ.get("REMOTE_RUNTIME_TEST_NO_SKIPS") == "1"
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -107,3 +109,12 @@ async def faked(fake):
     async with Runtime(fake) as runtime:
         yield runtime
     assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Where everything is meant to be installed, a skip would hide that it is not."""
+    report = yield
+    if report.skipped and NO_SKIPS and not item.get_closest_marker("live"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[-1]}"
+    return report

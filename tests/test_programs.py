@@ -7,12 +7,19 @@ from pathlib import Path
 import pytest
 
 from remote_runtime import Limits
+from tests.support.node import needs_node
 
 CASES = json.loads((Path(__file__).parent.parent / "fixtures/programs.json").read_text("utf-8"))
 LIMITS = Limits(wall_seconds=5, memory_bytes="512MiB", output_bytes="1MiB")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case["id"], marks=[needs_node] * (case["language"] == "typescript"))
+        for case in CASES
+    ],
+)
 async def test_program(runtime, case):
     result = await runtime.run(case["program"], language=case["language"], limits=LIMITS)
 

@@ -94,7 +94,7 @@ class Worker {
       // A turn later, so that a rejection that nothing handles has had its say.
       whenSettled(
         finished,
-        (value) => setImmediate(finish, () => this.#succeeded(value, request, isReturned())),
+        (value) => setImmediate(() => finish(() => this.#succeeded(value, request, isReturned()))),
         (error) => finish(() => this.#thrown(error)),
       );
     } catch (error) {

@@ -95,6 +95,12 @@ def test_a_bad_variable_is_refused_by_name(monkeypatch, name, text):
     assert raised.value.__context__ is None or name == "PROVIDER"
 
 
+async def test_a_variable_may_hold_anything():
+    text = json.dumps([{"ż": 1}] * 600, ensure_ascii=False)
+    async with Runtime(env={"DATA": text}) as runtime:
+        assert (await runtime.run("import os\nos.environ['DATA']")).value == text
+
+
 def test_secrets_stay_out_of_reprs():
     runtime = Runtime(env={"TOKEN": "hunter2"})
     assert "hunter2" not in repr(runtime) + repr(vars(runtime))

@@ -113,6 +113,7 @@ def raiser(error):
         (raiser(KeyError("sku")), "f()", "KeyError: 'sku'"),
         (raiser(StopIteration()), "f()", "StopIteration"),
         (raiser(asyncio.CancelledError()), "f()", "CancelledError"),
+        (raiser(KeyboardInterrupt()), "f()", "KeyboardInterrupt"),
         (lambda: sys.exit(3), "f()", "SystemExit: 3"),
         (lambda: 0, "f(1)", "takes 0 positional arguments"),
         (lambda: {"a": object()}, "f()", "f()['a'] cannot be carried"),
@@ -184,11 +185,12 @@ async def test_a_late_reply_is_dropped(local):
     assert second.value == "fresh"
 
 
-async def test_a_host_function_can_run_a_program(local):
+async def test_a_host_function_can_run_a_program_even_when_the_runtime_is_full():
     async def inner():
-        return (await local.run("6 * 7")).value
+        return (await runtime.run("6 * 7")).value
 
-    assert (await local.run("await inner()", bindings={"inner": inner})).value == 42
+    async with Runtime(max_concurrent_runs=1, max_queued_runs=0) as runtime:
+        assert (await runtime.run("await inner()", bindings={"inner": inner})).value == 42
 
 
 async def test_a_forked_child_is_told_why_it_cannot_call(local):
@@ -227,3 +229,37 @@ async def test_a_bad_binding_is_misuse(fake, faked, bindings):
 def test_a_bad_error_class_is_misuse(options):
     with pytest.raises(ValueError, match=r"error.(class|attribute)"):
         Namespace({}, **options)
+
+
+async def test_a_plain_wrapper_around_an_async_function_is_awaited(local):
+    @functools.wraps(orders)
+    def decorated(*args):
+        return orders(*args)
+
+    result = await local.run(
+        "[len(await a('SE')), len(await b())]", bindings={"a": decorated, "b": lambda: orders("NO")}
+    )
+    assert result.raise_for_error().value == [2, 2]
+
+
+async def test_the_arguments_of_calls_in_progress_are_bounded(local):
+    active = most = 0
+
+    async def hold(blob):
+        nonlocal active, most
+        active += 1
+        most = max(most, active)
+        await asyncio.sleep(0.01)
+        active -= 1
+
+    code = "import asyncio\nawait asyncio.gather(*(hold(bytes(4000)) for _ in range(30)))"
+    result = await local.run(code, bindings={"hold": hold}, limits=Limits(message_bytes=10_000))
+    assert (len(result.value), most <= 3) == (30, True)
+
+
+async def test_one_runs_hung_functions_do_not_starve_another():
+    release, signal = threading.Event(), AbortSignal()
+    async with Runtime(host_threads=1) as runtime:
+        bindings = {"hang": lambda: signal.abort() or release.wait(), "free": release.set}
+        await runtime.run("hang()", bindings=bindings, signal=signal)
+        assert (await runtime.run("free()", bindings=bindings)).ok

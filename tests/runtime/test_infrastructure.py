@@ -163,6 +163,7 @@ async def test_a_failed_cleanup_is_not_hidden_by_an_earlier_ending(fake, faked):
     result = await faked.run("1")
     assert ending(result) == CLEANUP
     assert "the first fault" in result.error.message
+    assert "could not be proved gone" in result.to_text()
 
 
 async def test_a_sandbox_that_will_not_be_destroyed_is_reported_and_tried_again(

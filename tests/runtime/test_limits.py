@@ -3,12 +3,11 @@
 import asyncio
 import os
 
-import psutil
 import pytest
 
 from remote_runtime import AbortSignal, Limits
 from tests.support.endings import ending
-from tests.support.leaks import live_descendants
+from tests.support.leaks import running_commands
 
 MIB = 2**20
 SPIN = "import time\nend = time.time() + {}\nwhile time.time() < end: pass\n"
@@ -179,14 +178,7 @@ async def test_a_daemon_is_gone_before_the_result_comes(runtime, finish):
     on_log = (lambda _: signal.abort()) if "sleep" in finish else None
     result = await runtime.run(ESCAPES + finish, signal=signal, on_log=on_log)
     assert result.stdout.startswith("escaped")
-    assert not {"sh -c echo; exec sleep 77", "sleep 77"} & set(map(command, live_descendants()))
-
-
-def command(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.NoSuchProcess:
-        return ""
+    assert not {"sh -c echo; exec sleep 77", "sleep 77"} & set(running_commands())
 
 
 @everywhere

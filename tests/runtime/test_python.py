@@ -20,6 +20,9 @@ VALUES = {
     "try:\n  return 1\nexcept BaseException:\n  return 2": 1,
     "try:\n  return 1\nfinally:\n  return 2": 2,
     "try:\n  try: return 1\n  finally: 1 / 0\nexcept Exception: pass\n'went on'": "went on",
+    "import contextlib\nwith contextlib.suppress(Exception):\n  try: return 1\n"
+    "  finally: 1 / 0\n2": 2,
+    "import getpass, sys\n[bool(getpass.getuser()), sys.stdout.mode]": [True, "w"],
     "if False:\n  return 1\n2": 2,
     "return\n1": None,
     "from __future__ import annotations\nfrom math import *\nx: Nope = 1\nreturn floor(pi)": 3,
@@ -50,6 +53,7 @@ async def test_failures(local):
         ("  x = 1\n  y = (", "SyntaxError: '(' was never closed (line 2)", 1),
         ("  x = 1\ny = 2", "IndentationError: unexpected indent (line 1)", 1),
         ("def f(): f()\nf()", "RecursionError", 1),
+        ("raise SyntaxError('odd', ('f', 'x', 'y', 5))", "SyntaxError", 1),
         ("1\0", "null bytes", 1),
         ("raise ValueError('\\ud800')", "ValueError: \ufffd", 1),
         (

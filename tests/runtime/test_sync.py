@@ -87,6 +87,14 @@ def test_closing_from_another_thread_ends_the_run():
         runtime.run("1")
 
 
+def test_a_callback_that_exits_does_not_take_the_runtime_down():
+    async def on_log(_):
+        sys.exit(1)
+
+    with SyncRuntime(FakeProvider(returns(1, stdout="x"), returns(2))) as runtime:
+        assert [runtime.run("1", on_log=on_log).value for _ in range(2)] == [1, 2]
+
+
 def test_misuse_is_raised_to_the_caller():
     with SyncRuntime(FakeProvider()) as runtime, pytest.raises(ValueError, match="reserved"):
         runtime.run("1", bindings={"class": print})

@@ -28,6 +28,14 @@ def live_descendants():
     return alive
 
 
+def running_commands():
+    commands = []
+    for process in live_descendants():
+        with suppress(psutil.NoSuchProcess):
+            commands.append(" ".join(process.cmdline()))
+    return commands
+
+
 def eventually(condition, seconds=30):
     """Polls for a change that sends no event, such as the exit of another process's child."""
     deadline = time.monotonic() + seconds

@@ -56,7 +56,7 @@ class LogFeed:
                 outcome = self._on_log(LogEntry(stream=stream, text=data.decode()))
                 if inspect.isawaitable(outcome):
                     await outcome
-            except Exception:
+            except (Exception, SystemExit):
                 if not has_failed:
                     report_failed_callback()
                 has_failed = True
