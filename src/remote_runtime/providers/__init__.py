@@ -2,20 +2,24 @@
 
 from remote_runtime.providers.seam import (
     Enclosure,
+    Locator,
     Process,
     Provider,
     ProviderError,
     Sandbox,
     SandboxGoneError,
     SandboxSpec,
+    UncertainCreateError,
 )
 
 __all__ = [
     "Enclosure",
+    "Locator",
     "Process",
     "Provider",
     "ProviderError",
     "Sandbox",
     "SandboxGoneError",
     "SandboxSpec",
+    "UncertainCreateError",
 ]

@@ -9,23 +9,24 @@ _BUILT_IN = {
     "local": ("local", "LocalProvider"),
     "unconfined": ("local", "UnconfinedProvider"),
     "e2b": ("e2b", "E2BProvider"),
+    "docker": ("container", "DockerProvider"),
+    "podman": ("container", "PodmanProvider"),
 }
 
 
-def provider_named(name: str) -> Provider:
+def provider_named(name: str, /, **options: object) -> Provider:
     """Make the provider called `name`, or raise `LookupError` listing those that there are."""
     if name in _BUILT_IN:
         module, attribute = _BUILT_IN[name]
-        provider: Provider = getattr(import_module(f"{__package__}.{module}"), attribute)()
-        return provider
+        factory = getattr(import_module(f"{__package__}.{module}"), attribute)
+    else:
+        from importlib.metadata import entry_points
 
-    from importlib.metadata import entry_points
-
-    plugins = {point.name.lower(): point for point in entry_points(group=_ENTRY_POINT_GROUP)}
-    if name not in plugins:
-        known = ", ".join(sorted({*_BUILT_IN, *plugins}))
-        raise LookupError(f"there is no provider {name!r}; choose one of {known}")
-    provider = plugins[name].load()()
-    if not isinstance(provider, Provider):
-        raise LookupError(f"{plugins[name].value}, the provider {name!r}, does not make a Provider")
+        plugins = {point.name.lower(): point for point in entry_points(group=_ENTRY_POINT_GROUP)}
+        if name not in plugins:
+            known = ", ".join(sorted({*_BUILT_IN, *plugins}))
+            raise LookupError(f"there is no provider {name!r}; choose one of {known}")
+        factory = plugins[name].load()
+    if not isinstance(provider := factory(**options), Provider):
+        raise LookupError(f"what is declared as the provider {name!r} does not make a Provider")
     return provider

@@ -5,8 +5,9 @@ No run logic lives behind this seam, and no foreign exception crosses it: a prov
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 NAME_PREFIX = "remote-runtime-"
 STDERR_TAIL_CHARS = 4096
@@ -20,6 +21,10 @@ class SandboxGoneError(ProviderError):
     """The sandbox has expired or was destroyed by someone else."""
 
 
+class UncertainCreateError(ProviderError):
+    """A create failed without a clear refusal, so its sandbox may yet appear."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class SandboxSpec:
     """What the host asks of a new sandbox."""
@@ -31,6 +36,27 @@ class SandboxSpec:
     network: bool = False
     read_only: tuple[str, ...] = ()
     """Absolute paths that programs may read."""
+    setup_seconds: float = 60
+    """How long the host will wait for `create`."""
+    memory_bytes: int = 2**30
+    processes: int = 128
+    disk_bytes: int = 2**30
+    """These three are the runtime's limits for one run, for a provider that sizes its sandboxes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locator:
+    """How another process can make a provider that reaches the same sandboxes.
+
+    It looks the provider up by name, and calls it with `options` and `secrets` as keywords.
+    """
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Plain JSON. It is stored in the ledger, so later releases must still accept it."""
+    secrets: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Handed to the guardian, and never stored. `gc` finds its own in its environment."""
+    outlives_host: bool = True
+    """False if the runner, as it exits, takes all of the sandbox with it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +137,21 @@ class Provider(ABC):
 
     name: str
     """Reported as `usage.provider`."""
+
+    async def prepare(self, spec: SandboxSpec) -> Locator | None:
+        """Do what is slow but leaves nothing behind, and say how to find the sandbox later.
+
+        The sandbox goes into the ledger between this and `create`; with `None`, it does not. This
+        has no deadline but its own, since fetching an image can take minutes.
+        """
+        return None
+
+    async def wait_out_create(self, name: str, seconds: float) -> bool:
+        """Wait for a create that its host gave up on, and end what remains of it after `seconds`.
+
+        Return true if it is known to have run its course, so that it will not land much later.
+        """
+        return False
 
     @abstractmethod
     async def create(self, spec: SandboxSpec) -> Sandbox:
