@@ -57,6 +57,10 @@ class Display:
         self._stderr.end_line()
         self._stderr.write(f"remote-runtime: {message.rstrip()}\n")
 
+    def remark(self, message: str) -> None:
+        """One line that is safe even in a pipe to a terminal, whatever the sandbox put in it."""
+        self.complain("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message))
+
     def _write_json(self, text: str) -> None:
         text = _BARE_CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
         self._stdout.write_bytes(f"{text}\n".encode())

@@ -6,10 +6,12 @@ import typer
 
 from remote_runtime import ConfigurationError, Limits, Phase, RunResult, SyncRuntime
 from remote_runtime.cli.display import Display
+from remote_runtime.cli.inputs import files_from
+from remote_runtime.cli.outputs import deliver, prepare_folder
 from remote_runtime.cli.settings import env_from, limits_from, read_only_from
 from remote_runtime.cli.signals import Stop
 from remote_runtime.cli.source import read_program
-from remote_runtime.cli.status import MISUSE, MisuseError, status_of
+from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError, status_of
 from remote_runtime.cli.streams import claim_streams
 from remote_runtime.cli.tools import load_tools
 
@@ -30,6 +32,23 @@ def run(
     ] = None,
     code: Annotated[
         str | None, typer.Option("-c", "--code", metavar="CODE", help="The program itself.")
+    ] = None,
+    language: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="python, typescript, javascript or shell. "
+            "Default: by the extension, else the shebang, else python.",
+        ),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--file", metavar="[NAME=]PATH", help="Copy in a file or a folder. Repeatable."
+        ),
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Save the program's files and images here.")
     ] = None,
     tools: Annotated[
         list[str] | None,
@@ -55,6 +74,10 @@ def run(
         list[str] | None,
         typer.Option(metavar="PATH", help="Let the program read this path. Repeatable."),
     ] = None,
+    preload: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE", help="Import this before the run starts. Repeatable."),
+    ] = None,
     # These are read from `context.params`.
     wall_seconds: Annotated[str | None, _limit("wall_seconds", "Time from its start.")] = None,
     cpu_seconds: Annotated[str | None, _limit("cpu_seconds", "CPU time in all.")] = None,
@@ -66,6 +89,7 @@ def run(
     parallel_calls: Annotated[str | None, _limit("parallel_calls", "Host calls at once.")] = None,
     processes: Annotated[str | None, _limit("processes", "Processes at once.")] = None,
     disk_bytes: Annotated[str | None, _limit("disk_bytes", "Files written.")] = None,
+    files_bytes: Annotated[str | None, _limit("files_bytes", "Files and images returned.")] = None,
 ) -> None:
     """Run a program in a sandbox, and print its output and its value.
 
@@ -80,28 +104,42 @@ def run(
             network=network,
             env=env_from(env),
             read_only=read_only_from(read_only, provider),
+            preload=preload and ",".join(preload).replace(",", " ").split(),
         )
-        program = read_program(file, code, runtime.limits.code_bytes)
+        program = read_program(file, code, language, runtime.limits.code_bytes)
+        files = files_from(inputs)
         bindings = load_tools(tools or ())
+        out = None if out is None else prepare_folder(out)
         with stop.on_signals(), runtime:
             result = _start_sandbox(runtime, display, stop)
             try:
                 result = result or runtime.run(
-                    program,
+                    program.code,
+                    language=program.language,
+                    files=files,
                     bindings=bindings,
                     signal=stop.signal,
                     on_log=None if as_json else display.log,
                     strict=strict,
                 )
-            except (TypeError, ValueError) as error:  # the bindings are all that is unchecked
-                raise MisuseError(f"--tools: {error}") from None
+            except (TypeError, ValueError) as error:
+                raise _blame(error) from None
             (display.whole_result if as_json else display.ending)(result)
+            is_delivered = deliver(result, out, display)
     except (MisuseError, ConfigurationError) as error:
         display.complain(str(error))
         raise typer.Exit(MISUSE) from None
     if stop.explanation:
         display.complain(stop.explanation)
-    raise typer.Exit(stop.status or status_of(result))
+    raise typer.Exit(stop.status or (status_of(result) if is_delivered else INFRASTRUCTURE_FAILED))
+
+
+def _blame(error: Exception) -> MisuseError:
+    """The files and the bindings are all that is left for the runtime to refuse."""
+    message = str(error)
+    if message.startswith(("files:", "files[")):
+        return MisuseError("--file" + message.removeprefix("files"))
+    return MisuseError(f"--tools: {message}")
 
 
 def _start_sandbox(runtime: SyncRuntime, display: Display, stop: Stop) -> RunResult | None:

@@ -1,0 +1,125 @@
+"""`--out`: where the files and images that come back are written. The program chose their names."""
+
+import errno
+import itertools
+import os
+import secrets
+import stat
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+
+from remote_runtime import RunResult
+from remote_runtime.cli.display import Display
+from remote_runtime.cli.status import MisuseError
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+def prepare_folder(path: str) -> str:
+    """Make the folder and prove that it takes a file, while there is nothing yet to lose."""
+    path = os.path.expanduser(path)
+    try:
+        with suppress(FileExistsError):  # opening it says better what is wrong
+            os.makedirs(path)
+        with _opened(path, _FOLDER) as folder, _draft(folder, b""):
+            return path
+    except OSError as error:
+        raise MisuseError(f"--out: cannot write to {path!r}: {error.strerror}") from None
+
+
+def deliver(result: RunResult, out: str | None, display: Display) -> bool:
+    """Save what came back, and say what became of it. Return false if some is not in `out`."""
+    for name, reason in result.skipped_files.items():
+        display.remark(f"skipped {name!r}: {reason}")
+    if not (result.files or result.images):
+        return True
+    if out is None:
+        display.remark(f"the program made {_amount(result)}; add --out DIR to save its output")
+        return True
+    contents = result.files | _named_images(result)
+    if refused := _write_all(out, contents, display):
+        _rescue(refused, display)
+    else:
+        display.remark(f"saved {_amount(result)} in {out}")
+    return not refused
+
+
+def _amount(result: RunResult) -> str:
+    counts = {"file": len(result.files), "image": len(result.images)}
+    return " and ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+
+
+def _named_images(result: RunResult) -> dict[str, bytes]:
+    taken = {name.partition("/")[0].casefold() for name in result.files}  # some disks ignore case
+    names = (f"image-{number}.png" for number in itertools.count(1))
+    return dict(zip((name for name in names if name not in taken), result.images, strict=False))
+
+
+def _rescue(contents: Mapping[str, bytes], display: Display) -> None:
+    """The run may not be repeatable, so what `--out` would not take goes to a new folder."""
+    try:
+        spare = tempfile.mkdtemp(prefix="remote-runtime-out-")
+    except OSError as error:
+        display.remark(f"cannot write to a temporary folder either: {error.strerror}")
+        return
+    if len(_write_all(spare, contents, display)) < len(contents):
+        display.remark(f"saved instead in {spare}")
+
+
+def _write_all(root: str, contents: Mapping[str, bytes], display: Display) -> dict[str, bytes]:
+    """Return those that could not be written."""
+    refused = {}
+    for name, data in contents.items():
+        try:
+            _write(root, name, data)
+        except OSError as error:
+            display.remark(f"cannot write {name!r} in {root}: {error.strerror}")
+            refused[name] = data
+    return refused
+
+
+def _write(root: str, name: str, data: bytes) -> None:
+    *parents, last = parts = name.split("/")
+    if {"", ".", ".."} & set(parts):
+        raise OSError(errno.EINVAL, "its name leads out of the folder")
+    with ExitStack() as stack:
+        folder = stack.enter_context(_opened(root, _FOLDER))
+        for parent in parents:
+            _refuse_link(parent, folder)
+            with suppress(FileExistsError):
+                os.mkdir(parent, dir_fd=folder)
+            folder = stack.enter_context(_opened(parent, _FOLDER | os.O_NOFOLLOW, folder))
+        _refuse_link(last, folder)
+        # Renamed into place, so a full disk or a hard link cannot spoil an existing file.
+        with _draft(folder, data) as draft:
+            os.replace(draft, last, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _refuse_link(name: str, folder: int) -> None:
+    with suppress(FileNotFoundError):
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise OSError(errno.EEXIST, "a link or a special file is in the way")
+
+
+@contextmanager
+def _draft(folder: int, data: bytes) -> Iterator[str]:
+    name = f".remote-runtime-{secrets.token_hex(8)}"
+    with _opened(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor:
+        try:
+            with open(descriptor, "wb", closefd=False) as file:
+                file.write(data)
+            yield name
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+
+
+@contextmanager
+def _opened(path: str, flags: int, folder: int | None = None) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
