@@ -1,0 +1,140 @@
+"""The runtime behind an adapter, whether it was given one or made its own."""
+
+import asyncio
+import contextvars
+import functools
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from remote_runtime import Limits, RunResult, Runtime, SyncRuntime
+from remote_runtime.integrations._endings import Watch
+
+Function = Callable[..., Awaitable[Any]]
+
+_LANGUAGES = ("python", "typescript", "javascript", "shell")
+
+
+class Runner:
+    """Its own runtime is a `SyncRuntime`, which outlasts any event loop and closes at exit."""
+
+    def __init__(
+        self,
+        runtime: Runtime | SyncRuntime | None,
+        limits: Limits | None,
+        tenant: str | None,
+        language: str = "python",
+    ) -> None:
+        for name, value, fits, expected in (
+            ("runtime", runtime, isinstance(runtime, Runtime | SyncRuntime | None), "a runtime"),
+            ("limits", limits, isinstance(limits, Limits | None), "a Limits"),
+            ("tenant", tenant, isinstance(tenant, str | None), "a str"),
+        ):
+            if not fits:
+                raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+        if language not in _LANGUAGES:
+            raise ValueError(f"language must be one of {', '.join(_LANGUAGES)}, not {language!r}")
+        self.options: dict[str, Any] = {"limits": limits, "tenant": tenant, "language": language}
+        self._given = runtime
+        self._own = SyncRuntime() if runtime is None else None  # now, to refuse a bad setting
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    def is_like(self, other: "Runner") -> bool:
+        return self._given is other._given and self.options == other.options
+
+    def sync_runtime(self) -> SyncRuntime:
+        if isinstance(self._given, Runtime):
+            raise TypeError("a synchronous call needs a SyncRuntime, and was given a Runtime")
+        with self._lock:
+            if self._given is not None:
+                return self._given
+            self._own = self._own or SyncRuntime()
+            return self._own
+
+    def run(self, code: str, functions: Mapping[str, Function]) -> RunResult:
+        """Run a program in a new process. Raise unless its ending is for the model."""
+        watch = Watch()
+        return watch.settle(self.sync_runtime().run(code, **self._arguments(functions, watch)))
+
+    async def arun(
+        self, code: str, functions: Mapping[str, Function], inputs: Mapping[str, Any] | None = None
+    ) -> RunResult:
+        """As `run`, with the functions called on this event loop."""
+        watch = Watch()
+        if isinstance(self._given, Runtime):
+            arguments = self._arguments(functions, watch)
+            return watch.settle(await self._given.run(code, inputs=inputs, **arguments))
+        loop = asyncio.get_running_loop()
+        functions = {name: _on_loop(function, loop) for name, function in functions.items()}
+        arguments = self._arguments(functions, watch)
+        run = functools.partial(self.sync_runtime().run, code, inputs=inputs, **arguments)
+        ending = _on_a_thread(run)
+        try:
+            return watch.settle(await asyncio.shield(ending))
+        except asyncio.CancelledError:
+            watch.signal.abort("the call was cancelled")
+            await asyncio.wait([ending])
+            raise
+
+    def close(self) -> None:
+        """Close the runtime that this made, if any. A later run makes another."""
+        self._let_go()()
+
+    async def aclose(self) -> None:
+        await asyncio.shield(_on_a_thread(self._let_go()))
+
+    def hold(self) -> None:
+        with self._lock:
+            self._holders += 1
+
+    async def release(self) -> None:
+        """Undo a `hold`. The last one closes."""
+        with self._lock:
+            self._holders -= 1
+            if self._holders or self._own is None:
+                return
+            own, self._own = self._own, None
+        await asyncio.shield(_on_a_thread(own.close))
+
+    def _let_go(self) -> Callable[[], None]:
+        with self._lock:
+            own, self._own = self._own, None
+        return own.close if own else lambda: None
+
+    def _arguments(self, functions: Mapping[str, Function], watch: Watch) -> dict[str, Any]:
+        bindings = {name: _watched(function, watch) for name, function in functions.items()}
+        return {**self.options, "bindings": bindings, "signal": watch.signal}
+
+
+def _watched(function: Function, watch: Watch) -> Function:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        with watch.call():
+            return await function(*args, **kwargs)
+
+    return call
+
+
+def _on_loop(function: Function, loop: asyncio.AbstractEventLoop) -> Function:
+    """A tool's clients and locks belong to the agent's event loop, not the runtime's."""
+
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        async def there() -> Any:
+            try:
+                return await function(*args, **kwargs)
+            except SystemExit as error:  # which would stop that loop
+                raise RuntimeError(f"a tool tried to exit with {error.code!r}") from error
+
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(there(), loop))
+
+    return call
+
+
+def _on_a_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
+    # Not the loop's own executor: programs would fill it, and then wait on tools that need it.
+    thread = ThreadPoolExecutor(1, "remote-runtime-adapter")
+    try:
+        return asyncio.wrap_future(thread.submit(contextvars.copy_context().run, function))
+    finally:
+        thread.shutdown(wait=False)

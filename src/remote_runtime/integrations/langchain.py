@@ -1,0 +1,110 @@
+"""A code tool for LangChain and LangGraph."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError
+
+from remote_runtime import Limits, RunResult, Runtime, SyncRuntime
+from remote_runtime.integrations._catalog import Catalog, Entry
+from remote_runtime.integrations._endings import CallError
+from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._runner import Function, Runner
+
+with needs_extra("langchain"):
+    from langchain_core.messages.tool import ToolOutputMixin
+    from langchain_core.tools import BaseTool, ToolException
+    from langchain_core.utils.function_calling import convert_to_openai_function
+    from langchain_core.utils.pydantic import get_fields
+
+__all__ = ["CodeTool"]
+
+
+class _Arguments(BaseModel):
+    code: str = Field(description="The whole program.")
+
+
+class CodeTool(BaseTool):
+    """Runs a program that can call `tools`. Its content is text, and its artifact a `RunResult`."""
+
+    _runner: Runner = PrivateAttr()
+    _functions: dict[str, Function] = PrivateAttr()
+
+    def __init__(
+        self,
+        tools: Iterable[BaseTool] = (),
+        *,
+        runtime: Runtime | SyncRuntime | None = None,
+        limits: Limits | None = None,
+        tenant: str | None = None,
+        language: str = "python",
+        name: str = "run_code",
+    ) -> None:
+        runner = Runner(runtime, limits, tenant, language)
+        listed = list(tools)
+        catalog = Catalog(map(_entry, listed), language)
+        by_name = {tool.name: tool for tool in listed}
+        super().__init__(
+            name=name,
+            description=catalog.describe(),
+            args_schema=_Arguments,
+            response_format="content_and_artifact",
+        )
+        self._runner = runner
+        self._functions = catalog.functions(lambda name, arguments: _call(by_name[name], arguments))
+
+    def close(self) -> None:
+        """Close the runtime, if this tool made it."""
+        self._runner.close()
+
+    async def aclose(self) -> None:
+        await self._runner.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _run(self, code: str) -> tuple[str, RunResult]:
+        return _reply(self._runner.run(code, self._functions))
+
+    async def _arun(self, code: str) -> tuple[str, RunResult]:
+        return _reply(await self._runner.arun(code, self._functions))
+
+
+def _reply(result: RunResult) -> tuple[str, RunResult]:
+    return result.to_text(), result
+
+
+def _entry(tool: BaseTool) -> Entry:
+    if not isinstance(tool, BaseTool):
+        raise TypeError(f"expected a LangChain tool, not {type(tool).__name__}; use @tool")
+    if isinstance(tool.args_schema, type):
+        injected = get_fields(tool.args_schema).keys() - tool.args.keys()
+        if injected:
+            raise ValueError(
+                f"{tool.name!r} needs the graph to inject {min(injected)!r}, so a program cannot "
+                "call it; give it to the agent directly"
+            )
+    return Entry(tool.name, tool.description, convert_to_openai_function(tool)["parameters"])
+
+
+async def _call(tool: BaseTool, arguments: dict[str, Any]) -> Any:
+    # The caller's config and callbacks come in context variables.
+    try:
+        value = await tool.ainvoke(arguments)
+    except (ValidationError, ToolException) as error:
+        raise CallError(str(error)) from error
+    if isinstance(value, ToolOutputMixin):
+        raise TypeError(
+            f"{tool.name!r} returned a {type(value).__name__}, which only the graph can act on; "
+            "give it to the agent directly"
+        )
+    return value
