@@ -1,0 +1,127 @@
+"""Running the engine's command."""
+
+import asyncio
+import json
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from remote_runtime.providers.local.process import LocalProcess
+from remote_runtime.providers.seam import STDERR_TAIL_CHARS, ProviderError
+
+_ANSWER_SECONDS = 60
+_MOST_OUTPUT_BYTES = 16 * 2**20
+
+Listener = Callable[[bytes], None]
+
+
+class NoAnswerError(ProviderError):
+    """The command was started and had to be killed, so what it did is unknown."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    output: str
+    errors: str
+
+    @property
+    def complaint(self) -> str:
+        return self.errors.strip()[-1000:] or f"it ended with status {self.status}"
+
+    def checked(self, doing: str) -> "Reply":
+        if self.status:
+            raise ProviderError(f"{doing} failed: {self.complaint}")
+        return self
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turns an answer of an unexpected shape into a `ProviderError`."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ProviderError(
+            f"could not understand {what}: {type(error).__name__}: {error}"
+        ) from None
+
+
+def sole_record(reply: Reply) -> Any:
+    (record,) = json.loads(reply.output)
+    return record
+
+
+class ClientProcess(LocalProcess):
+    def __init__(
+        self, argv: Sequence[str], environment: Mapping[str, str], on_stderr: Listener | None = None
+    ) -> None:
+        self._on_stderr = on_stderr
+        super().__init__(argv, environment)
+
+    async def kill(self) -> None:
+        """End it at once, with its helpers, and reap it."""
+        if self._child.returncode is None:  # not yet reaped, so the id is still its own
+            with suppress(OSError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+        try:
+            await self.terminate()
+        finally:
+            # A helper that has left the group, such as ssh's master, may hold these for long.
+            for pipe in self._pipes:
+                self._close_pipe(pipe)
+
+    def _read_stderr(self) -> None:
+        if self._on_stderr is None or self._stderr.closed:
+            super()._read_stderr()
+            return
+        with suppress(BlockingIOError):
+            if data := os.read(self._stderr.fileno(), 65536):
+                self._tail = (self._tail + data)[-STDERR_TAIL_CHARS:]
+                self._on_stderr(data)
+            else:
+                super()._read_stderr()
+
+
+@dataclass(frozen=True)
+class Client:
+    command: str
+    variables: Mapping[str, str | None]
+    """Laid over the host's environment. `None` takes a variable away."""
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Client":
+        return replace(self, variables={**self.variables, **variables})
+
+    def start(self, *arguments: str, on_stderr: Listener | None = None) -> ClientProcess:
+        merged = {**os.environ, **self.variables}
+        environment = {name: text for name, text in merged.items() if text is not None}
+        return ClientProcess([self.command, *arguments], environment, on_stderr)
+
+    async def call(
+        self,
+        *arguments: str,
+        data: bytes = b"",
+        seconds: float = _ANSWER_SECONDS,
+        on_stdout: Listener | None = None,
+        on_stderr: Listener | None = None,
+    ) -> Reply:
+        """Run the command to its end. However this returns, the command is gone."""
+        label = f"`{os.path.basename(self.command)} {arguments[0]}`"
+        process = self.start(*arguments, on_stderr=on_stderr)
+        output = bytearray()
+        try:
+            async with asyncio.timeout(seconds):
+                with suppress(ProviderError):  # it has ended early, and its status will say why
+                    await process.write(data)
+                while chunk := await process.read():
+                    (on_stdout or output.extend)(chunk)
+                    if len(output) > _MOST_OUTPUT_BYTES:
+                        raise NoAnswerError(f"{label} wrote over {_MOST_OUTPUT_BYTES} bytes")
+                status = await process.wait()
+        except TimeoutError:
+            raise NoAnswerError(f"{label} did not finish within {seconds:g} s") from None
+        finally:
+            await process.kill()
+        return Reply(status, output.decode(errors="replace"), process.stderr_tail)

@@ -1,0 +1,112 @@
+"""What a container is to be, and the arguments that ask for it."""
+
+import os
+from dataclasses import dataclass
+
+from remote_runtime.providers.container import scripts
+from remote_runtime.providers.container.dialects import Facts
+from remote_runtime.providers.container.engine import LABEL, Engine
+from remote_runtime.providers.container.image import Image
+from remote_runtime.providers.container.settings import ContainerSettings
+from remote_runtime.providers.seam import ProviderError, SandboxSpec
+
+USER = "65534:65534"
+SCRATCH = "/tmp"
+
+_FULL_RUNS = 4
+"""How many runs may be at their limits at once before the container's ceilings are met."""
+_RUNNER_BYTES, _RUNNER_DISK_BYTES = 512 * 2**20, 64 * 2**20
+_SPARE_PIDS = 512  # threads count too, and a Node process has about ten
+_PROXIES = [
+    spell(f"{scheme}_proxy")
+    for scheme in ("http", "https", "ftp", "all", "no")
+    for spell in (str.upper, str.lower)
+]
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: SandboxSpec
+    settings: ContainerSettings
+    engine: Engine
+    facts: Facts
+    image: Image
+
+    @property
+    def folder(self) -> str:
+        return f"{SCRATCH}/{self.spec.name}"
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 2 * self.spec.disk_bytes + _RUNNER_DISK_BYTES
+
+    @property
+    def memory_bytes(self) -> int:
+        # A tmpfs is charged as memory.
+        needed = _FULL_RUNS * self.spec.memory_bytes + self.scratch_bytes + _RUNNER_BYTES
+        return self.settings.memory_bytes or needed
+
+    @property
+    def pids(self) -> int:
+        return self.settings.pids or _FULL_RUNS * self.spec.processes + _SPARE_PIDS
+
+    @property
+    def cpus(self) -> float:
+        return round(min(self.settings.cpus or _FULL_RUNS, self.facts.cpus), 2)
+
+    @property
+    def grants(self) -> list[str]:
+        return sorted(set(map(os.path.normpath, self.spec.read_only)))
+
+    @property
+    def proxies(self) -> list[str]:
+        """Docker's client adds the user's proxies, passwords and all, unless these are set."""
+        own = dict(entry.partition("=")[::2] for entry in self.image.variables)
+        return [f"{name}={own.get(name, '')}" for name in _PROXIES]
+
+    def create_arguments(self) -> list[str]:
+        dialect, runtime = self.engine.dialect, self.settings.runtime
+        return [
+            "create",
+            f"--name={self.spec.name}",
+            f"--label={LABEL}=sandbox",
+            "--pull=never",
+            "--rm",
+            "--init",
+            f"--user={USER}",
+            "--workdir=/",
+            "--read-only",
+            f"--network={dialect.private_network if self.spec.network else 'none'}",
+            "--ipc=private",
+            "--cap-drop=ALL",
+            "--security-opt=no-new-privileges",
+            f"--memory={self.memory_bytes}",
+            f"--memory-swap={self.memory_bytes}",
+            f"--cpus={self.cpus:.2f}",
+            f"--pids-limit={self.pids}",
+            f"--tmpfs={SCRATCH}:rw,exec,nosuid,nodev,mode=1777,size={self.scratch_bytes}",
+            "--log-driver=none",
+            "--no-healthcheck",
+            *dialect.create_options,
+            *([f"--runtime={runtime}"] if runtime else []),
+            *(f"--env={entry}" for entry in self.proxies),
+            *map(_mount, self.grants),
+            f"--entrypoint={self.settings.python}",
+            self.image.id,
+            *scripts.arguments(scripts.WATCHDOG, self.folder, str(self.spec.setup_seconds)),
+        ]
+
+
+def check_grants(spec: SandboxSpec) -> None:
+    for path in map(os.path.normpath, spec.read_only):
+        if path in ("/", SCRATCH) or path.split("/")[1:2] in (["proc"], ["sys"], ["dev"]):
+            raise ProviderError(
+                f"{path} cannot be granted, since the container needs its own: "
+                "name a narrower or another folder in `read_only`"
+            )
+
+
+def _mount(path: str) -> str:
+    # Both engines read this option as one record of CSV.
+    quoted = path.replace('"', '""')
+    return f'--mount=type=bind,"source={quoted}","target={quoted}",readonly'

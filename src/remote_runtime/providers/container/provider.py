@@ -1,0 +1,156 @@
+"""The container providers: check, create, inspect, start."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from remote_runtime.configuration import configure
+from remote_runtime.providers.container import image as images
+from remote_runtime.providers.container import inspection, scripts, stragglers
+from remote_runtime.providers.container.client import NoAnswerError, reading, sole_record
+from remote_runtime.providers.container.dialects import Dialect, Docker, Podman
+from remote_runtime.providers.container.engine import Engine
+from remote_runtime.providers.container.plan import Plan, check_grants
+from remote_runtime.providers.container.sandbox import ContainerSandbox
+from remote_runtime.providers.container.settings import (
+    CommandSettings,
+    ContainerSettings,
+    ImageSettings,
+)
+from remote_runtime.providers.seam import (
+    Locator,
+    Provider,
+    ProviderError,
+    Sandbox,
+    SandboxSpec,
+    UncertainCreateError,
+)
+
+
+class _ContainerProvider(Provider):
+    _dialect: ClassVar[Dialect]
+
+    def __init__(
+        self,
+        *,
+        image: str | None = None,
+        pull: bool | None = None,
+        pull_seconds: float | str | None = None,
+        command: str | os.PathLike[str] | None = None,
+        runtime: str | None = None,
+        python: str | None = None,
+        memory_bytes: int | str | None = None,
+        cpus: float | None = None,
+        pids: int | None = None,
+        pin: Mapping[str, Any] | None = None,
+        pin_secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        """Nothing is started or looked up yet.
+
+        Args:
+            image: It needs Python 3.9 or later, and Node for TypeScript.
+            pull: Whether a missing image is pulled, for at most `pull_seconds`.
+            command: The name or path of the engine's command.
+            runtime: An OCI runtime that the engine knows, such as gVisor's `runsc`.
+            python: The name or path of Python in the image.
+            memory_bytes, cpus, pids: Ceilings for a whole container, which many runs share.
+            pin, pin_secrets: From a `Locator`, to reach the engine that another process used.
+        """
+        self._image = configure(ImageSettings, {"image": image}).image
+        path = {"command": os.fspath(command) if isinstance(command, os.PathLike) else command}
+        self._command = configure(CommandSettings, path, group=self.name).command
+        arguments = {
+            "pull": pull,
+            "pull_seconds": pull_seconds,
+            "runtime": runtime,
+            "python": python,
+            "memory_bytes": memory_bytes,
+            "cpus": cpus,
+            "pids": pids,
+        }
+        self._settings = configure(ContainerSettings, arguments, group="container")
+        self._located = Engine.located(self._dialect, pin, pin_secrets or {}) if pin else None
+        self._plans: dict[str, Plan] = {}
+
+    async def prepare(self, spec: SandboxSpec) -> Locator:
+        return (await self._plan(spec)).engine.locator()
+
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        plan = self._plans.get(spec.name)
+        if plan is None or plan.spec != spec:
+            plan = await self._plan(spec)
+        await self._ask_for_container(plan)
+        container_id = await self._inspect(plan)
+        client, python = plan.engine.client, self._settings.python
+        survey = scripts.arguments(scripts.SURVEY, plan.folder, *plan.grants)
+        reply = await client.call("start", container_id)
+        if not reply.status:
+            reply = await client.call("exec", container_id, python, *survey)
+        reply.checked(f"starting `{python}` in the image {self._image}")
+        return ContainerSandbox(plan, container_id, reply.output.strip() or python)
+
+    async def wait_out_create(self, name: str, seconds: float) -> bool:
+        return await stragglers.wait_out(name, seconds)
+
+    async def list(self) -> Sequence[str]:
+        return await self._engine().names()
+
+    async def destroy(self, name: str) -> None:
+        plan = self._plans.get(name)
+        await (plan.engine if plan else self._engine()).remove(name)
+        self._plans.pop(name, None)
+
+    def _engine(self) -> Engine:
+        return self._located or Engine.at_hand(self._dialect, self._command)
+
+    async def _plan(self, spec: SandboxSpec) -> Plan:
+        check_grants(spec)
+        engine = self._engine()
+        facts = await engine.facts()
+        if facts.lacks:
+            raise ProviderError(
+                f"isolation is not available: this {self.name.title()} cannot provide "
+                f"{', '.join(facts.lacks)}. Run it on Linux with the memory, cpu and pids cgroup "
+                "controllers; without root, that takes cgroup v2 with those three delegated"
+            )
+        engine = engine.pinned(facts)
+        image = await images.resolve(engine.client, self._image, self._settings)
+        plan = self._plans[spec.name] = Plan(spec, self._settings, engine, facts, image)
+        return plan
+
+    async def _ask_for_container(self, plan: Plan) -> None:
+        client = plan.engine.client.with_variables({stragglers.MARK: plan.spec.name})
+        try:
+            reply = await client.call(*plan.create_arguments(), seconds=plan.spec.setup_seconds)
+        except NoAnswerError as error:
+            raise UncertainCreateError(str(error)) from None
+        if self._dialect.clearly_refused(reply, plan.facts):
+            raise ProviderError(f"{self.name} refused to create the container: {reply.complaint}")
+        if reply.status:
+            raise UncertainCreateError(f"{self.name} did not confirm the create: {reply.complaint}")
+
+    async def _inspect(self, plan: Plan) -> str:
+        reply = await plan.engine.client.call("container", "inspect", plan.spec.name)
+        with reading("the description of the container"):
+            container = sole_record(reply.checked("inspecting the container"))
+            if broken := inspection.mismatches(plan, container):
+                raise ProviderError(
+                    f"isolation is not available: {self.name} made a container without "
+                    f"{'; '.join(broken)}. Look for defaults in the engine's configuration that "
+                    f"override this, and for warnings in `{self.name} info`"
+                )
+            return str(container["Id"])
+
+
+class DockerProvider(_ContainerProvider):
+    """A Docker container for each sandbox, on whichever engine `docker` reaches."""
+
+    name = "docker"
+    _dialect = Docker()
+
+
+class PodmanProvider(_ContainerProvider):
+    """A Podman container for each sandbox, on whichever engine `podman` reaches."""
+
+    name = "podman"
+    _dialect = Podman()
