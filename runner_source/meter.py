@@ -77,7 +77,7 @@ class Meter:
         self.check("cpu_seconds", cpu_seconds)
 
     def check(self, limit: str, used: float) -> None:
-        if used > self._limits[limit] and limit not in self.exceeded:
+        if used > self._limits.get(limit, 0) and limit not in self.exceeded:
             self.exceeded.append(limit)
 
 

@@ -62,6 +62,15 @@ def proportional_bytes(process: Process) -> int:
     return fresh.resident_bytes if fresh else 0
 
 
+def out_of_memory_kills() -> int:
+    """How many processes the kernel has killed for this sandbox's own memory ceiling."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        for line in _read(path).splitlines():
+            if line.startswith(b"oom_kill "):
+                return int(line.split()[1])
+    return 0
+
+
 def kill(pids: Iterable[int], signal_number: int = signal.SIGKILL) -> None:
     """A negative number stands for a process group."""
     for pid in pids:

@@ -8,6 +8,7 @@ is stopped by an interrupt, and if that works its worker is parked, with its fol
 from __future__ import annotations
 
 import asyncio
+import signal
 import time
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,7 @@ _LOOK_SECONDS = 0.015
 _DISK_LOOK_SECONDS = 0.05
 _REST_PER_LOOK = 5  # rest this many times as long as a look took, so that looking stays cheap
 _INTERRUPT_SECONDS = 1
+_INTERRUPTS = 10
 _PARK_SECONDS = 1
 _KILL_SECONDS = 4
 _REMOVAL_SECONDS = 3
@@ -70,11 +72,14 @@ class Run:
         """Return whether the worker was kept for its session's next run."""
         worker = self._worker
         is_resumed = worker.parked
+        kills_before = processes.out_of_memory_kills()
         if await self._start():
             send_control(FrameType.STARTED, self._lane.run)
             await self._watch(self._limits["wall_seconds"], self._is_over)
             if not self._is_over():
                 self._meter.check("wall_seconds", float("inf"))
+            if worker.status == -signal.SIGKILL and processes.out_of_memory_kills() > kills_before:
+                self._meter.check("sandbox_memory", float("inf"))
         elif is_resumed and worker.has_exited:
             self._refusal = {"spawn_error": "the session's process died while it was idle"}
 
@@ -157,11 +162,13 @@ class Run:
 
     async def _park(self) -> bool:
         worker = self._worker
+        for _ in range(_INTERRUPTS):  # a worker passes over one that comes at a bad moment
+            if worker.started and not worker.done and self._may_keep():
+                worker.order(Order.INTERRUPT)
+                seconds = _INTERRUPT_SECONDS / _INTERRUPTS
+                await self._watch(seconds, lambda: worker.done or not self._may_keep())
         if worker.started and not worker.done:
-            worker.order(Order.INTERRUPT)
-            await self._watch(_INTERRUPT_SECONDS, lambda: worker.done or not self._may_keep())
-            if not worker.done:
-                return False
+            return False
         if not worker.parked and await self._until(lambda: worker.ready, _PARK_SECONDS):
             worker.order(Order.PARK)
             await self._until(lambda: worker.parked or worker.has_exited, _PARK_SECONDS)

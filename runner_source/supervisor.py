@@ -90,7 +90,7 @@ class Supervisor:
 
     def _start(self, lane: Lane, terms: dict[str, Any]) -> None:
         is_node = terms["language"] == "typescript"
-        kind = Kind(max(16, min(terms["limits"]["memory_bytes"] >> 20, 2**20)) if is_node else 0)
+        kind = Kind(max(16, min(terms["heap_bytes"] >> 20, 2**20)) if is_node else 0)
         try:
             worker = self._parked.pop(terms["session"], None) or self._workers.take(kind)
         except OSError as error:

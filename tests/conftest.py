@@ -51,7 +51,7 @@ def warm_process(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def sealed(request, dead_end, warm_process):
+def sealed(request, dead_end, warm_process, tmp_path_factory):
     """Cuts each test off from the user's settings and from E2B, and fails it if it leaks."""
     folder = tempfile.mkdtemp(prefix="test-")
     with pytest.MonkeyPatch.context() as patch:
@@ -61,6 +61,8 @@ def sealed(request, dead_end, warm_process):
                     patch.delenv(name)
             patch.setenv("E2B_API_URL", dead_end)
             patch.setenv("E2B_SANDBOX_URL", dead_end)
+        state_dir = tmp_path_factory.mktemp("state")
+        patch.setenv("REMOTE_RUNTIME_STATE_DIR", str(state_dir))
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)
         inventory = leaks.Inventory(folder)
@@ -68,6 +70,7 @@ def sealed(request, dead_end, warm_process):
     leaked = inventory.leaks()
     shutil.rmtree(folder)
     assert not leaked
+    assert not list(state_dir.glob("locks/*")), "the ledger still has sandboxes"
 
 
 @pytest.fixture(params=["local", "e2b"])

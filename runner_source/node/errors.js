@@ -45,7 +45,9 @@ function frames(error, sources) {
       const [, file, number] = (line.length < 1000 && FRAME.exec(line)) || [];
       if (file === undefined || /<runner>|node:/.test(line)) return "";
       const text = sources.get(file)?.[Number(number) - 1]?.trim().slice(0, 200);
-      return text ? `${line}\n      ${text}\n` : `${line}\n`;
+      // Removing types, and wrapping the first line, moves columns. Only lines can be trusted.
+      const place = line.replace(/:\d+(\)?)$/, "$1");
+      return text ? `${place}\n      ${text}\n` : `${line}\n`;
     })
     .join("");
 }

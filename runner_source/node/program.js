@@ -6,6 +6,9 @@ const { dirname } = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { globals } = require("./realm.js");
 
+/** @type {Map<string, ((value: unknown) => void)[]>} Each variable that has borne a name. */
+const setters = new Map();
+
 const { toString: sourceOf } = Function.prototype;
 
 /**
@@ -15,12 +18,12 @@ const { toString: sourceOf } = Function.prototype;
 
 /**
  * Starts the program. `declared` has an accessor for each of its top-level variables.
- * @param {string} body
- * @param {string[]} names The variables to expose.
+ * @param {import("./worker.js").Request} request
  * @param {string} filename
  * @returns {Started}
  */
-function start(body, names, filename) {
+function start({ body, declared: all, in_session: inSession }, filename) {
+  const names = inSession ? Object.values(all) : [];
   const accessors = names.map(
     (name) => `get ${name}(){return ${name}},set ${name}($runtime){${name}=$runtime}`,
   );
@@ -40,9 +43,11 @@ function start(body, names, filename) {
   let isReturned = true;
   const finished = program({
     /** @param {object} variables */
-    declare: (variables) => (declared = variables),
+    declare: (variables) => inherit((declared = variables)),
     /** @param {unknown} value */
     last: (value) => ((isReturned = false), value),
+    /** @param {() => unknown} declaration In a session, it is being defined for later runs. */
+    lone: (declaration) => (inSession ? undefined : declaration()),
     load: loader(importModule, filename),
     meta: { url: pathToFileURL(filename).href, filename, dirname: dirname(filename) },
     /** @param {unknown} value */
@@ -99,19 +104,68 @@ function resolveOrThrow(specifier, filename, error) {
 }
 
 /**
+ * Yields the name, value and accessors of each variable whose declaration has been reached.
+ * @param {object} declared
+ */
+function* initialised(declared) {
+  for (const [name, { get, set }] of Object.entries(Object.getOwnPropertyDescriptors(declared))) {
+    let value;
+    try {
+      value = get?.();
+    } catch {
+      continue;
+    }
+    if (set !== undefined) yield { name, value, get, set };
+  }
+}
+
+/**
+ * At a run's start, only `var` and functions exist. The first keep their value, as in any script;
+ * the second replace their namesakes.
+ * @param {object} declared
+ */
+function inherit(declared) {
+  for (const { name, value, set } of initialised(declared)) {
+    if (value !== undefined) assignEverywhere(name, value);
+    else if (Object.hasOwn(globals, name)) set(Reflect.get(globals, name));
+  }
+}
+
+/**
  * Makes a finished program's variables globals, for a session's later runs. Those can then use
  * them, or declare them again.
  * @param {object} declared
  */
 function keep(declared) {
-  for (const [name, { get, set }] of Object.entries(Object.getOwnPropertyDescriptors(declared))) {
-    try {
-      get?.();
-    } catch {
-      continue; // the program never got as far as this declaration
-    }
-    Reflect.defineProperty(globals, name, { get, set, enumerable: true, configurable: true });
+  for (const { name, value, get, set } of initialised(declared)) {
+    assignEverywhere(name, value);
+    setters.set(name, [...(setters.get(name) ?? []), set]);
+    Reflect.defineProperty(globals, name, {
+      get,
+      set(later) {
+        set(later);
+        assignEverywhere(name, later);
+      },
+      enumerable: true,
+      configurable: true,
+    });
   }
+}
+
+/**
+ * So that functions from earlier runs see the new value too.
+ * @param {string} name
+ * @param {unknown} value
+ */
+function assignEverywhere(name, value) {
+  const changeable = (setters.get(name) ?? []).filter((set) => {
+    try {
+      return (set(value), true);
+    } catch {
+      return false; // a constant, which can now be let go of
+    }
+  });
+  setters.set(name, changeable);
 }
 
 module.exports = { keep, start };

@@ -1,6 +1,7 @@
 // The objects through which a program calls the host's functions.
 "use strict";
 
+const { isStale } = require("./leftovers.js");
 const { Kind } = require("./link.js");
 const { ProgramError, ProgramPromise, globals } = require("./realm.js");
 const { TooLargeError, UncarryableError, decodeValue, encodeValue } = require("./values.js");
@@ -45,6 +46,10 @@ class Stubs {
       if (className !== null) names.set(className, this.#errorClass(className));
     }
     return names;
+  }
+
+  get waitingCalls() {
+    return this.#waiting.size;
   }
 
   /** Calls still waiting never settle, so nothing of this run goes on in a later one. */
@@ -121,7 +126,7 @@ class Stubs {
    * @param {(message: string) => void} fail
    */
   #call(call, resolve, fail) {
-    if (this.#request === null) return;
+    if (this.#request === null || isStale()) return;
     const { strict, limits } = this.#request;
     // As in JavaScript, so that the host function's own defaults apply.
     while (call.args.length > 0 && call.args.at(-1) === undefined) call.args.pop();

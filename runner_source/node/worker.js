@@ -2,13 +2,13 @@
 "use strict";
 
 const { join } = require("node:path");
-const { setImmediate } = require("node:timers");
 const { describe } = require("./errors.js");
+const leftovers = require("./leftovers.js");
 const { Kind, Link, Say } = require("./link.js");
 const { keep, start } = require("./program.js");
 const { globals, inspect, whenSettled } = require("./realm.js");
 const { Stubs } = require("./stubs.js");
-const { orderOutput, trackTimers } = require("./surroundings.js");
+const { orderOutput } = require("./output.js");
 const values = require("./values.js");
 
 /**
@@ -39,8 +39,8 @@ class Worker {
   #inputs = [];
   /** @type {{declared: object} | null} */
   #run = null;
-  #clearTimers = () => {};
   #print;
+  #warn;
 
   /**
    * @param {number} data
@@ -55,8 +55,11 @@ class Worker {
     this.#stubs = new Stubs(this.#link);
     orderOutput(() => this.#run && this.#link.sync());
     this.#print = process.stdout.write;
-    process.on("uncaughtException", (error) => this.#finish(() => this.#thrown(error)));
-    process.on("unhandledRejection", (error) => this.#finish(() => this.#thrown(error)));
+    this.#warn = process.stderr.write;
+    /** @param {unknown} error */
+    const fail = (error) => leftovers.isStale() || this.#finish(() => this.#thrown(error));
+    process.on("uncaughtException", fail);
+    process.on("unhandledRejection", fail);
     process.on("beforeExit", () => {
       const message = "the program awaits a promise that nothing is left to settle";
       this.#finish(() => failure({ kind: "exception", message, exit_code: 1 }));
@@ -70,8 +73,8 @@ class Worker {
     const filename = join(this.#folder, number === 1 ? "program.ts" : `program-${number}.ts`);
     this.#sources.set(filename, request.code.split("\n"));
     if (request.in_session && number === 1) {
-      this.#clearTimers = trackTimers();
-      process.on("SIGINT", () => this.#finish(() => NO_VALUE));
+      // A program that is amid file work would carry on in the next run, so it has not stopped.
+      process.on("SIGINT", () => leftovers.hasFileWork() || this.#finish(() => NO_VALUE));
     }
     process.argv = globals.Array.of(process.execPath, filename);
     // Only the last are this run's. One that was stopped amid its upload may have left others.
@@ -88,13 +91,17 @@ class Worker {
     this.#link.expect(false);
     this.#link.say(Say.STARTED);
     try {
-      const names = request.in_session ? Object.values(request.declared) : [];
-      const { declared, finished, isReturned } = start(request.body, names, filename);
+      const begin = () => start(request, filename);
+      const { declared, finished, isReturned } = request.in_session
+        ? leftovers.track(begin)
+        : begin();
       run.declared = declared;
-      // A turn later, so that a rejection that nothing handles has had its say.
       whenSettled(
         finished,
-        (value) => setImmediate(() => finish(() => this.#succeeded(value, request, isReturned()))),
+        (value) =>
+          leftovers.afterFileWork(() =>
+            finish(() => this.#succeeded(value, request, isReturned())),
+          ),
         (error) => finish(() => this.#thrown(error)),
       );
     } catch (error) {
@@ -109,7 +116,7 @@ class Worker {
     const [kind, body] = report();
     this.#run = null;
     this.#stubs.end();
-    this.#clearTimers();
+    leftovers.clearTimers();
     keep(run.declared);
     process.exitCode = undefined;
     this.#link.send(kind, body);
@@ -126,6 +133,9 @@ class Worker {
    * @returns {Report}
    */
   #succeeded(value, { strict, limits }, isReturned) {
+    if (this.#stubs.waitingCalls > 0) {
+      this.#warn("Warning: the program ended without awaiting some calls to the host.\n");
+    }
     if (process.exitCode) return exited(Number(process.exitCode));
     if (value === undefined || value === null) return NO_VALUE;
     try {

@@ -25,13 +25,16 @@ class Charts:
             sys.meta_path.insert(0, finder)
 
     def finish(self, last_value: object) -> None:
-        """Send what is still open, and a figure that is the result but that pyplot never had."""
+        """Send what is still open, and any other figure that is the result."""
         figure_class = getattr(sys.modules.get("matplotlib.figure"), "Figure", ())
-        value: Any = last_value
-        is_unmanaged = isinstance(value, figure_class) and not hasattr(value, "number")
-        self._show_all()
-        if is_unmanaged:
-            self._show(value)
+        figures = self._open_figures()
+        if isinstance(last_value, figure_class) and last_value not in figures:
+            figures.append(last_value)
+        for figure in figures:
+            try:
+                self._show(figure)
+            except Exception as error:  # the program has finished, and its result stands
+                print(f"A figure could not be drawn: {error}", file=sys.stderr)
 
     def find_spec(self, name: str, path: Any, _: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == _PYPLOT else None
@@ -52,9 +55,13 @@ class Charts:
         pyplot.Figure.show = lambda figure, *args, **kwargs: self._show(figure)
 
     def _show_all(self) -> None:
-        if pyplot := sys.modules.get(_PYPLOT):
-            for number in pyplot.get_fignums():
-                self._show(pyplot.figure(number))
+        for figure in self._open_figures():
+            self._show(figure)
+
+    def _open_figures(self) -> list[Any]:
+        pyplot: Any = sys.modules.get(_PYPLOT)
+        numbers = pyplot.get_fignums() if hasattr(pyplot, "get_fignums") else []
+        return [pyplot.figure(number) for number in numbers]
 
     def _show(self, figure: Any) -> None:
         image = io.BytesIO()

@@ -9,6 +9,7 @@ import signal
 from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 
 class _State:
@@ -39,9 +40,21 @@ def allowed(is_allowed: bool) -> Iterator[None]:
     _fire_if_due()
 
 
-def _on_signal(*_: object) -> None:
-    _State.is_pending = True
-    _fire_if_due()
+def has_fired() -> bool:
+    return _State.has_fired
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _on_signal(_: int, frame: FrameType | None) -> None:
+    # A package that is cut off amid its import stays broken. The signal will come again.
+    if not any(f.f_code.co_filename.startswith("<frozen importlib") for f in frames_from(frame)):
+        _State.is_pending = True
+        _fire_if_due()
 
 
 def _fire_if_due() -> None:

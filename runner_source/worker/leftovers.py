@@ -8,15 +8,32 @@ import io
 import os
 import stat
 import sys
+from _thread import get_ident
 from contextlib import suppress
+from types import CodeType
 
 from runner_source import linux
+from runner_source.worker.interrupts import frames_from
 
 
 def run_exit_functions() -> None:
     if helpers := sys.modules.get("multiprocessing.util"):
         atexit.unregister(helpers._exit_function)
     atexit._run_exitfuncs()
+
+
+def busy_threads(program_folder: str) -> set[int]:
+    """The other threads that are in a program's own code, or in a thread pool's job."""
+
+    def is_work(code: CodeType) -> bool:
+        in_a_pool = code.co_name == "run" and code.co_filename.endswith("futures/thread.py")
+        return in_a_pool or os.path.dirname(code.co_filename) == program_folder
+
+    return {
+        thread
+        for thread, top in sys._current_frames().items()
+        if thread != get_ident() and any(is_work(frame.f_code) for frame in frames_from(top))
+    }
 
 
 def flush() -> None:

@@ -50,14 +50,12 @@ class Python:
         inputs.clear()
         sys.argv = [path]
         recursion_limit = sys.getrecursionlimit()
+        busy_before = leftovers.busy_threads(os.path.dirname(path))
         outcome = self._execute(request["code"], path)
         sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
         if self._link.is_inherited:
             _exit_forked_child(outcome.error)
-        try:
-            self._charts.finish(outcome.value)
-        except Exception as error:
-            outcome = outcome if outcome.error else _Outcome(error=error)
+        self._charts.finish(outcome.value)
         try:
             report = _report(outcome, request["strict"], request["limits"]["output_bytes"])
         except MemoryError:
@@ -68,6 +66,10 @@ class Python:
         else:
             leftovers.run_exit_functions()
         leftovers.flush()
+        if interrupts.has_fired() and leftovers.busy_threads(os.path.dirname(path)) - busy_before:
+            # The work that was to be stopped would go on in the session's next run.
+            self._link.send(*report)
+            os._exit(1)
         return report
 
     def _execute(self, source: str, path: str) -> _Outcome:

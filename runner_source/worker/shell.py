@@ -24,14 +24,14 @@ class Shell:
             signal.signal(number, signal.SIG_IGN)  # `kill 0` is meant for the program's own
 
     def run(self, request: dict[str, Any], inputs: dict[str, Any], path: str) -> Report:
-        self._variables.update(inputs)
         with open(path, "w", encoding="utf-8") as file:
             file.write(request["code"])
         shell = shutil.which("bash") or "/bin/sh"
         argv = [shell, "-c", _NOTING_THE_FOLDER, path] if request["in_session"] else [shell, path]
         try:
-            environment = {**os.environ, **self._variables}
+            environment = {**os.environ, **self._variables, **inputs}
             pid = os.posix_spawn(shell, argv, environment, setsigdef=_RESTORED_SIGNALS)
+            self._variables.update(inputs)  # only now that they are known to fit
             with interrupts.allowed(True):
                 status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except KeyboardInterrupt:

@@ -26,6 +26,7 @@ class RuntimeOptions(TypedDict, total=False):
     network: bool | None
     env: Mapping[str, str] | None
     read_only: Sequence[str | os.PathLike[str]] | None
+    state_dir: str | os.PathLike[str] | None
     preload: Sequence[str] | None
     session_idle_seconds: float | None
     setup_seconds: float | None
@@ -203,7 +204,7 @@ class Runtime:
         key = (os.getpid(), asyncio.get_running_loop())
         if key not in self._engines:
             self._own_engines()
-            self._engines[key] = Engine(self._provider, self._settings)
+            self._engines[key] = Engine(self._provider, self._settings, self._limits)
         self._check_open()  # last, so that an engine that `aclose` has just missed is never used
         return self._engines[key]
 

@@ -69,6 +69,11 @@ class Session:
             on_log=options.get("on_log"),
             strict=options.get("strict", first.strict),
         )
+        if (
+            first.language == "typescript"
+            and request.limits.memory_bytes > first.limits.memory_bytes
+        ):
+            raise ValueError("Node's heap is sized as it starts; raise memory_bytes on the session")
         return await engine.run(request, state)
 
     async def aclose(self) -> None:

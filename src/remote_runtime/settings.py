@@ -53,9 +53,19 @@ def _parse_modules(value: object) -> object:
     raise ValueError("expected module names, such as pandas,matplotlib.pyplot")
 
 
-class Settings(BaseModel):
+def _parse_folder(value: object) -> object:
+    if not isinstance(value, str | os.PathLike) or not str(value):
+        raise ValueError("expected the path of a folder")
+    return os.path.abspath(os.path.expanduser(value))
+
+
+class StateSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    state_dir: Annotated[str | None, BeforeValidator(_parse_folder)] = None
+
+
+class Settings(StateSettings):
     provider: Annotated[str, AfterValidator(lambda name: name.strip().lower())] = "local"
     network: bool = False
     env: Annotated[dict[str, str], BeforeValidator(_parse_env), AfterValidator(_check_env)] = Field(

@@ -53,6 +53,8 @@ frame.plot()
             counts = [
                 len((await session.run(step)).images) for step in (code, "1", bare, code + "1/0")
             ]
+            again = await session.run("f = frame.plot().figure"), await session.run("f")
+            broken = await session.run("frame.plot(title='$\\\\nope$'); frame.plot(); 7")
         capped = await runtime.run(code, limits=Limits(files_bytes=100))
     assert first.value[:4] == [
         True,
@@ -62,6 +64,8 @@ frame.plot()
     ]
     assert first.value[-1] != second.value[-1]
     assert first.value[-2] != second.value[-2]
+    assert [len(result.images) for result in (*again, broken)] == [1, 1, 1]
+    assert (broken.value, "could not be drawn" in broken.stderr) == (7, True)
     assert counts == [1, 0, 1, 1]
     assert (capped.images, list(capped.skipped_files)) == ([], ["<image 1>"])
 

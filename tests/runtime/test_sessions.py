@@ -286,3 +286,63 @@ def test_the_sync_front_has_sessions():
         outliving = runtime.session()
         outliving.run("1")
     outliving.close()
+
+
+@needs_node
+async def test_typescript_redeclarations_reach_earlier_functions(local):
+    async with local.session(language="typescript") as session:
+        assert await values(
+            session,
+            "function g() { throw 1 }",
+            "function k() { return g() }; var c = 5",
+            "function g() { return 2 }; var c = c || 0; [k(), c]",
+        ) == [None, None, [2, 5]]
+        assert not (await session.run("const x = ;", inputs={"given": 1}, files={"f": b"2"})).ok
+        assert await values(session, "given + require('fs').readFileSync('f')") == ["12"]
+        with pytest.raises(ValueError, match="memory_bytes on the session"):
+            await session.run("1", limits=Limits(memory_bytes="2GiB"))
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "lost"),
+    [
+        pytest.param(*case, marks=[needs_node] * (case[0] == "typescript"))
+        for case in [
+            (
+                "typescript",
+                "for (;;) { await require('timers/promises').setTimeout(20); pay() }",
+                False,
+            ),
+            (
+                "typescript",
+                "await new Promise((r) => require('child_process').exec('sleep 9', r)); pay()",
+                False,
+            ),
+            (
+                "typescript",
+                "require('child_process').exec('sleep 9', (e) => { throw e }); await stall()",
+                False,
+            ),
+            (
+                "python",
+                "import asyncio, time\nawait asyncio.to_thread(lambda: time.sleep(9) or pay())",
+                True,
+            ),
+        ]
+    ],
+)
+async def test_a_stopped_program_does_not_carry_on_in_the_next_run(local, language, code, lost):
+    bindings = {"pay": lambda: None, "stall": asyncio.Event().wait, "nap": asyncio.sleep}
+    async with local.session(language=language, bindings=bindings) as session:
+        stopped = await session.run(code, limits=BRIEF)
+        assert (ending(stopped), stopped.state_lost) == (TIMEOUT, lost)
+        after = (await session.run("await nap(0.1)")).raise_for_error()
+        assert [call.name for call in after.calls] == ["nap"]
+
+
+async def test_an_import_is_not_cut_off_by_an_interrupt(local):
+    signal = AbortSignal()
+    module = b"import time\nprint('importing')\ntime.sleep(0.2)\nwhole = True"
+    async with local.session(files={"slow.py": module}) as session:
+        await session.run("import slow\nslow.time.sleep(60)", signal=signal, on_log=signal.abort)
+        assert await values(session, "slow.whole") == [True]

@@ -48,3 +48,8 @@ async def test_its_whole_tree_is_ended(runtime):
     result = await runtime.run("(setsid sleep 301 &); nohup sleep 301 & echo launched", **SH)
     assert (result.ok, result.stdout) == (True, "launched\n")
     assert "sleep 301" not in running_commands()
+
+
+async def test_a_variable_too_large_to_pass_is_over_the_limit(faked):
+    result = await faked.run("true", inputs={"big": "x" * 200_000}, **SH)
+    assert ending(result) == ("input-limit", "setup")

@@ -100,7 +100,7 @@ function sum(rows: Row[]): number {
 sum([])
 ```"""
     lines = (await local.run(code, **TS)).error.traceback.splitlines()
-    assert "program.ts:6:" in lines[1]
+    assert "program.ts:6)" in lines[1]
     assert [line.strip() for line in lines[2::2]] == ["return rows[3].total;", "sum([])"]
 
 
@@ -261,3 +261,10 @@ async def test_an_old_node_is_a_set_up_error_that_says_so(monkeypatch):
         result = await runtime.run("1", **TS)
     assert ending(result) == ("worker-exit", "setup")
     assert "needs Node 18" in result.error.message
+
+
+async def test_work_that_was_not_awaited_is_finished_or_reported(local):
+    code = "const w = require('fs').createWriteStream('a'); w.end('hi'); void stall()"
+    result = await local.run(code, bindings={"stall": asyncio.Event().wait}, **TS)
+    assert (result.ok, result.files) == (True, {"a": b"hi"})
+    assert "without awaiting" in result.stderr

@@ -6,6 +6,7 @@ const util = require("node:util");
 const $runtime = {
   meta: { url: "file:///program.ts" },
   last: (value) => value,
+  lone: (declared) => declared(),
   settle: (value) =>
     typeof value === "function" && !/^class\b/.test(String(value)) ? value() : value,
   async load(specifier, names, attributes) {

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from remote_runtime.cli.doctor import doctor
+from remote_runtime.cli.ownership import gc, ps
 from remote_runtime.cli.run import run
 
 app = typer.Typer(
@@ -33,4 +35,5 @@ def _options(
     """Run model-written code in a sandbox, with functions that stay on the host."""
 
 
-app.command()(run)
+for command in (run, ps, gc, doctor):
+    app.command()(command)

@@ -4,18 +4,22 @@ A single task owns that whole life, so no caller's cancellation can leave half a
 """
 
 import asyncio
-import logging
 import os
 from contextlib import suppress
 from typing import Any
 
 from remote_runtime.host import bundle
 from remote_runtime.host.channel import Channel, describe
+from remote_runtime.host.custody import Custody
+from remote_runtime.host.threads import HostThreads
+from remote_runtime.limits import Limits
+from remote_runtime.ownership.ledger import LedgerError
 from remote_runtime.protocol.endings import Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.frames import PROTOCOL_VERSION, FrameType, pack_fields
 from remote_runtime.protocol.values import well_formed
 from remote_runtime.providers.seam import (
     NAME_PREFIX,
+    Locator,
     Process,
     Provider,
     Sandbox,
@@ -25,10 +29,7 @@ from remote_runtime.providers.seam import (
 from remote_runtime.settings import Settings
 
 _TERMINATE_SECONDS = 5
-_DESTROY_SECONDS = 15
 _RUNNER_WALLS = ("unconfined", "mount-namespace", "landlock", "seccomp")
-
-_logger = logging.getLogger("remote_runtime")
 
 
 class _SetupFailedError(Exception):
@@ -36,10 +37,16 @@ class _SetupFailedError(Exception):
 
 
 class Berth:
-    def __init__(self, provider: Provider, settings: Settings, tenant: str | None) -> None:
+    def __init__(
+        self,
+        provider: Provider,
+        settings: Settings,
+        limits: Limits,
+        tenant: str | None,
+        threads: HostThreads,
+    ) -> None:
         loop = asyncio.get_running_loop()
         self.ready: asyncio.Future[Channel | Failure] = loop.create_future()
-        self.sandbox_id: str | None = None
         self.isolation: tuple[str, ...] = ()
         self._provider = provider
         self._settings = settings
@@ -48,7 +55,12 @@ class Berth:
             tenant=tenant,
             network=settings.network,
             read_only=settings.read_only,
+            setup_seconds=settings.setup_seconds,
+            memory_bytes=limits.memory_bytes,
+            processes=limits.processes,
+            disk_bytes=limits.disk_bytes,
         )
+        self.custody = Custody(provider, self._spec, settings.state_dir, threads)
         self._phase, self._step = Phase.SETUP, "creating the sandbox"
         self._sandbox: Sandbox | None = None
         self._process: Process | None = None
@@ -89,20 +101,6 @@ class Berth:
             self._renewal = asyncio.create_task(self._renew(self._first_renewal))
         return self._first_renewal
 
-    async def destroy(self) -> str | None:
-        try:
-            async with asyncio.timeout(_DESTROY_SECONDS):
-                await self._provider.destroy(self._spec.name)
-        except TimeoutError:
-            problem = f"no answer within {_DESTROY_SECONDS} s"
-        except Exception as error:
-            problem = describe(error)
-        else:
-            return None
-        name = self.sandbox_id or self._spec.name
-        _logger.warning("Sandbox %s may still exist: destroying it failed: %s", name, problem)
-        return f"destroying sandbox {name} failed: {problem}"
-
     def _end_if_unwanted(self) -> None:
         if self._retired and self._users == 0 and not self._unwanted.done():
             self._unwanted.set_result(None)
@@ -128,14 +126,18 @@ class Berth:
             with suppress(Exception):  # destroying the sandbox is what proves that it is gone
                 async with asyncio.timeout(_TERMINATE_SECONDS):
                     await self._process.terminate()
-        return await self.destroy()
+        return await self.custody.destroy()
 
     async def _set_up(self) -> Channel | Failure:
-        deadline = asyncio.timeout(self._settings.setup_seconds)
+        deadline = asyncio.timeout(None)
         try:
+            await self.custody.record(await self._prepare())
             async with deadline:
+                deadline.reschedule(
+                    asyncio.get_running_loop().time() + self._settings.setup_seconds
+                )
                 return await self._start_runner()
-        except _SetupFailedError as error:
+        except (_SetupFailedError, LedgerError) as error:
             message = str(error)
         except Exception as error:
             message = f"{self._step} failed: {describe(error)}"
@@ -147,10 +149,21 @@ class Berth:
         self._retired = True
         return infrastructure_failure(self._phase, message)
 
+    async def _prepare(self) -> Locator | None:
+        """It leaves nothing behind, so it need not be waited for once it is unwanted."""
+        preparing = asyncio.create_task(self._provider.prepare(self._spec))
+        try:
+            await self._unless_unwanted(preparing)
+        finally:
+            preparing.cancel()
+            await asyncio.wait([preparing])
+        if preparing.cancelled():
+            raise _SetupFailedError("the sandbox is no longer wanted")
+        return preparing.result()
+
     async def _start_runner(self) -> Channel:
         self._begin(Phase.SETUP, "creating the sandbox")
-        sandbox = self._sandbox = await self._provider.create(self._spec)
-        self.sandbox_id = sandbox.id
+        sandbox = self._sandbox = await self.custody.create()
 
         self._begin(Phase.SETUP, "uploading the runner")
         runner = bundle.runner()

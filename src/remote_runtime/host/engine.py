@@ -8,6 +8,7 @@ from remote_runtime.host.request import Request
 from remote_runtime.host.run import Facilities, Run
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
+from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
 from remote_runtime.providers.seam import Provider
 from remote_runtime.results import RunResult
@@ -16,17 +17,20 @@ from remote_runtime.settings import Settings
 _CANCELLED = Failure(ErrorKind.ABORT, Phase.ABORT, "the calling task was cancelled")
 _DISPOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the runtime was closed during the run")
 _SESSION_CLOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the session was closed during the run")
+_LEDGER_THREADS = 2
 _THREADS_IN_ALL = 16  # times as many as one run may have
 
 
 class Engine:
-    def __init__(self, provider: Provider, settings: Settings) -> None:
+    def __init__(self, provider: Provider, settings: Settings, limits: Limits) -> None:
+        # Apart from the host functions' threads, so that hung ones cannot hold up a cleanup.
+        self._ledger_threads = HostThreads(_LEDGER_THREADS)
         self.live: dict[Run, asyncio.Task[RunResult]] = {}
         self._shared = Facilities(
             settings,
             provider.name,
             Admission(settings.max_concurrent_runs, settings.max_queued_runs),
-            Pool(provider, settings),
+            Pool(provider, settings, limits, self._ledger_threads),
             HostThreads(settings.host_threads * _THREADS_IN_ALL),
         )
         self._sessions: weakref.WeakSet[SessionState] = weakref.WeakSet()
@@ -49,7 +53,7 @@ class Engine:
         except asyncio.CancelledError:
             run.stop(_CANCELLED)
             if session is not None:
-                task.add_done_callback(lambda _: _pass_on_loss(task, session))
+                task.add_done_callback(lambda _: _pass_on_loss(run, session))
             await asyncio.wait([task])  # a second cancellation leaves the cleanup to go on alone
             raise
 
@@ -77,6 +81,7 @@ class Engine:
 
     def release_threads(self) -> None:
         self._shared.threads.close()
+        self._ledger_threads.close()
 
     async def _finish_disposal(self) -> None:
         await self._wind_up(list(self.live.values()), list(self._sessions))
@@ -92,6 +97,5 @@ class Engine:
         await asyncio.gather(*(session.close() for session in sessions))
 
 
-def _pass_on_loss(unseen: asyncio.Task[RunResult], session: SessionState) -> None:
-    if not unseen.cancelled() and unseen.result().state_lost:
-        session.unreported_loss = "an earlier run was cancelled, and its process had to be killed"
+def _pass_on_loss(unseen: Run, session: SessionState) -> None:
+    session.unreported_loss = unseen.loss or session.unreported_loss

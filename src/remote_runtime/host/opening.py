@@ -30,17 +30,22 @@ def compile_typescript(code: str) -> typescript.Program | Failure:
         return infrastructure_failure(Phase.SETUP, f"compiling the TypeScript failed: {error}")
 
 
-def start_payload(request: Request, session: int | None) -> bytes:
+def start_payload(request: Request, session: int | None, heap_bytes: int) -> bytes:
     return pack_fields(
         language=request.language,
         session=session,
         limits=request.limits.model_dump(),
+        heap_bytes=heap_bytes,
         source_bytes=len(request.code.encode(errors="replace")),
     )
 
 
 def build(
-    request: Request, cargo: Cargo, compiled: typescript.Program | None, session: int | None
+    request: Request,
+    cargo: Cargo,
+    compiled: typescript.Program | None,
+    session: int | None,
+    heap_bytes: int,
 ) -> Opening:
     program = {
         "language": request.language,
@@ -54,4 +59,4 @@ def build(
     if compiled is not None:
         program |= {"body": compiled.body, "declared": compiled.declared}
     last = encode_message(MessageKind.PROGRAM, encode_value(program))
-    return Opening(start_payload(request, session), cargo.files, [*cargo.inputs, last])
+    return Opening(start_payload(request, session, heap_bytes), cargo.files, [*cargo.inputs, last])

@@ -4,6 +4,8 @@ import asyncio
 from collections import OrderedDict
 
 from remote_runtime.host.berth import Berth
+from remote_runtime.host.threads import HostThreads
+from remote_runtime.limits import Limits
 from remote_runtime.providers.seam import Provider
 from remote_runtime.settings import Settings
 
@@ -11,7 +13,11 @@ from remote_runtime.settings import Settings
 class Pool:
     """One sandbox for each tenant, replaced when it can no longer be used."""
 
-    def __init__(self, provider: Provider, settings: Settings) -> None:
+    def __init__(
+        self, provider: Provider, settings: Settings, limits: Limits, threads: HostThreads
+    ) -> None:
+        self._limits = limits
+        self._threads = threads
         self._provider = provider
         self._settings = settings
         self._current: dict[str | None, Berth] = {}
@@ -23,7 +29,9 @@ class Pool:
             return berth
         if berth is not None:
             berth.retire()
-        fresh = self._current[tenant] = Berth(self._provider, self._settings, tenant)
+        fresh = self._current[tenant] = Berth(
+            self._provider, self._settings, self._limits, tenant, self._threads
+        )
         self._not_proved_gone.add(fresh)
         fresh.ended.add_done_callback(lambda _: self._forget(fresh, tenant))
         return fresh
@@ -37,7 +45,7 @@ class Pool:
         berths = list(self._not_proved_gone)
         problems = await asyncio.gather(*(berth.ended for berth in berths))
         stubborn = [berth for berth, problem in zip(berths, problems, strict=True) if problem]
-        await asyncio.gather(*(berth.destroy() for berth in stubborn))
+        await asyncio.gather(*(berth.custody.destroy() for berth in stubborn))
 
     def _forget(self, berth: Berth, tenant: str | None) -> None:
         if self._current.get(tenant) is berth:

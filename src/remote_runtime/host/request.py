@@ -19,6 +19,8 @@ from remote_runtime.protocol.values import (
 )
 from remote_runtime.results import LogEntry
 
+_VARIABLE_BYTES = 128 * 1024  # the most that Linux passes to a program
+
 OnLog = Callable[[LogEntry], Awaitable[object] | object]
 
 
@@ -127,5 +129,9 @@ def _as_variable(name: str, value: object) -> str:
     if "\0" in text:
         raise ValueError(
             f"inputs[{name!r}]: a shell variable cannot hold bytes or NUL; use `files`"
+        )
+    if len(f"{name}={text}".encode()) >= _VARIABLE_BYTES:
+        raise OverLimitError(
+            f"the shell variable {name} is over {_VARIABLE_BYTES} bytes; use `files`"
         )
     return text

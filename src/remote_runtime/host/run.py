@@ -17,7 +17,7 @@ from remote_runtime.host.conversation import Conversation
 from remote_runtime.host.log_feed import LogFeed
 from remote_runtime.host.pool import Admission, Pool
 from remote_runtime.host.progress import Progress
-from remote_runtime.host.request import Request
+from remote_runtime.host.request import Cargo, Request
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.languages.typescript import Program
@@ -48,6 +48,8 @@ class Run:
     def __init__(self, request: Request, shared: Facilities, session: SessionState | None) -> None:
         self.request = request
         self.session = session
+        self.loss: str | None = None
+        """Why the session's state was lost, if this run's result is the one to say so."""
         self._shared = shared
         self._loop = asyncio.get_running_loop()
         self._state = RunState(request.limits.model_dump())
@@ -57,7 +59,6 @@ class Run:
         self._feed: LogFeed | None = None
         self._berth: Berth | None = None
         self._conversation: Conversation | None = None
-        self._state_lost = False
         self._state_notes: list[str] = []
         self._has_lent_its_place = False
 
@@ -136,6 +137,8 @@ class Run:
             compiling.cancel()
         elif isinstance(compiled := compiling.result(), Failure):
             self._progress.fail(compiled)
+            if self.session is not None:
+                self.session.undelivered += self._cargo
         else:
             return compiled
         return None
@@ -168,8 +171,10 @@ class Run:
     async def _converse(self, channel: Channel, compiled: Program | None) -> None:
         request, session, shared, berth = self.request, self.session, self._shared, self._berth
         assert berth is not None
-        if session is not None and not session.has_state:
-            self._cargo = session.first.cargo + self._cargo
+        if session is not None:
+            self._cargo = session.undelivered + self._cargo
+            if not session.has_state:
+                self._cargo = session.first.cargo + self._cargo
         if self._cargo.refusal is not None:
             self._progress.fail(self._cargo.refusal)
             return
@@ -182,8 +187,9 @@ class Run:
             lambda lane: HostCalls(request, lane, shared.threads, shared.settings.host_threads),
             self._feed,
         )
+        token, first = (session.token, session.first) if session else (None, request)
         await talk.hold(
-            opening.build(request, self._cargo, compiled, session.token if session else None),
+            opening.build(request, self._cargo, compiled, token, first.limits.memory_bytes),
             request.limits.wall_seconds,
             shared.settings.setup_seconds,
         )
@@ -193,25 +199,26 @@ class Run:
     def _settle_session(self, session: SessionState, berth: Berth, channel: Channel) -> None:
         state = self._state
         assert state.ending is not None
+        session.undelivered = Cargo()
         if session.unreported_loss is not None:
-            self._note_loss(f"The session started afresh before this run, so {_AFRESH}", session)
-            # A run that never started has not shown what starting afresh means, so say it again.
-            session.unreported_loss = None if state.started else session.unreported_loss
+            self.loss = session.unreported_loss
+            self._state_notes.append(
+                f"The session started afresh before this run, so {_AFRESH}. "
+                f"Its state was lost because {self.loss}."
+            )
+        if state.started:  # one that never started has not shown what starting afresh means
+            session.unreported_loss = None
         if state.kept:
             session.keep(berth, channel, has_run=state.started)
             if state.started and not state.ending.by_program:
                 self._state_notes.append("The run was interrupted. The session's state was kept.")
             return
         if session.has_state or state.started:
-            self._state_lost = True
+            self.loss = "its process ended with an earlier run"
             self._state_notes.append(
                 f"The session's process ended with this run, so its state is lost: {_AFRESH}."
             )
         session.note_death()
-
-    def _note_loss(self, what: str, session: SessionState) -> None:
-        self._state_lost = True
-        self._state_notes.append(f"{what}. Its state was lost because {session.unreported_loss}.")
 
     def _result(self) -> RunResult:
         state, berth, talk = self._state, self._berth, self._conversation
@@ -225,14 +232,14 @@ class Run:
             files=state.returned.files,
             images=state.returned.images,
             skipped_files=self._cargo.skipped_files | state.returned.skipped,
-            state_lost=self._state_lost,
+            state_lost=self.loss is not None,
             state_note=well_formed(" ".join(self._state_notes)) or None,
             usage=Usage(
                 wall_seconds=talk.wall_seconds if talk else 0,
                 cpu_seconds=state.cpu_seconds,
                 peak_memory_bytes=state.peak_memory_bytes,
                 provider=self._shared.provider_name,
-                sandbox_id=berth.sandbox_id if berth else None,
+                sandbox_id=berth.custody.sandbox_id if berth else None,
                 isolation=berth.isolation if berth else (),
             ),
         )

@@ -8,7 +8,7 @@ from remote_runtime.host import conversation, opening
 from remote_runtime.host.berth import Berth
 from remote_runtime.host.channel import Channel
 from remote_runtime.host.pool import Admission
-from remote_runtime.host.request import Request
+from remote_runtime.host.request import Cargo, Request
 from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
 
 _tokens = itertools.count(1)
@@ -22,6 +22,8 @@ class SessionState:
         self.token = next(_tokens)
         """How the supervisor knows the worker."""
         self.berth: Berth | None = None
+        self.undelivered = Cargo()
+        """That of runs whose source was refused. It goes with the next, as if they had started."""
         self.has_state = False
         self.unreported_loss: str | None = None
         self._idle_seconds = idle_seconds
@@ -95,7 +97,7 @@ class SessionState:
         try:
             lane.send(
                 FrameType.START,
-                opening.start_payload(self.first, token),
+                opening.start_payload(self.first, token, self.first.limits.memory_bytes),
                 lambda: channel.kill(lane, keep=False, delivered=False, files=False),
             )
             events: list[asyncio.Future[Any]] = [clean, channel.broken]

@@ -182,6 +182,12 @@ class RunState:
             case {"setup_error": str(reason)} if self.ending is None:
                 self.never_spawned = not self.started
                 self.fail(infrastructure_failure(Phase.SETUP, well_formed(reason)))
+            case {"limit": "sandbox_memory"}:
+                problem = (
+                    "the program was killed because the sandbox as a whole ran out of memory; "
+                    "use less, or raise the provider's memory ceiling"
+                )
+                self.fail(Failure(ErrorKind.MEMORY_LIMIT, Phase.PROGRAM, problem))
             case {"limit": str(name)} if name in _LIMITS:
                 self._overrule(name)
         if self.ending is None:

@@ -23,7 +23,7 @@ def return_result(root: Node, edits: Edits, scopes: Scopes) -> None:
     last, lone = statements[-1], len(statements) == 1
     node = unwrap(last)
     if node.kind in FUNCTION_DECLARATIONS and lone:
-        edits.close(last.end, f";return $runtime.settle({edits.text(node['name'])});")
+        edits.close(last.end, f";return $runtime.lone({edits.text(node['name'])});")
     elif node.kind == "expression_statement":
         value = node.children[0]
         call = "$runtime.settle" if lone and _is_function(value) else "$runtime.last"

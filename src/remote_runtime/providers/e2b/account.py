@@ -12,7 +12,7 @@ from remote_runtime.providers.e2b import failures
 from remote_runtime.providers.e2b.connection import SAFE_RETRIES, Connection
 from remote_runtime.providers.e2b.sandbox import E2BSandbox
 from remote_runtime.providers.e2b.settings import E2BSettings
-from remote_runtime.providers.seam import ProviderError, SandboxSpec
+from remote_runtime.providers.seam import ProviderError, SandboxSpec, UncertainCreateError
 
 # E2B matches metadata by value only, so listing all of ours takes a constant beside the name.
 _OURS = {"remote-runtime": "sandbox"}
@@ -31,6 +31,11 @@ class Account:
         self._settings = settings
         self._api_key = api_key
 
+    def address(self) -> dict[str, str]:
+        """Where requests go, with the SDK's own variables and defaults applied."""
+        config = e2b.ConnectionConfig(**self._options())
+        return {"domain": config.domain, "api_url": config.api_url}
+
     async def create(self, spec: SandboxSpec) -> E2BSandbox:
         """Make one sandbox at most: only a request that was turned away is sent again."""
         asked_at = time.monotonic()
@@ -43,9 +48,9 @@ class Account:
             try:
                 found = await self.find(spec.name, patiently=True)
             except ProviderError as search_error:
-                raise ProviderError(f"{message}; then {search_error}") from None
+                raise UncertainCreateError(f"{message}; then {search_error}") from None
             if not found:
-                raise ProviderError(message) from None
+                raise UncertainCreateError(message) from None
             client = await self._connect(found[0])
         return self._sandbox(client, spec, asked_at)
 
@@ -118,6 +123,7 @@ class Account:
         return {
             "api_key": self._api_key.get_secret_value(),
             "domain": self._settings.domain,
+            "api_url": self._settings.api_url,
             "retries": retries,
             # E2B_DEBUG would make the SDK skip both create and kill.
             "debug": False,

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers.e2b.settings import E2BSettings
-from remote_runtime.providers.seam import Provider, ProviderError, Sandbox, SandboxSpec
+from remote_runtime.providers.e2b.settings import E2BSettings, fingerprint
+from remote_runtime.providers.seam import Locator, Provider, ProviderError, Sandbox, SandboxSpec
 
 if TYPE_CHECKING:
     from remote_runtime.providers.e2b.account import Account
@@ -35,6 +35,9 @@ class E2BProvider(Provider):
         python: The interpreter in the sandbox. By default, `python3` or `python` on its path.
         api_key: The E2B API key.
         domain: The domain of a self-hosted E2B.
+        api_url: The address of its API, if that is not under the domain.
+        key_fingerprint: Refuse any key but the one with this fingerprint. The ledger passes it,
+            since under another account a sandbox would only seem to be gone.
     """
 
     name = "e2b"
@@ -50,6 +53,8 @@ class E2BProvider(Provider):
         python: str | None = None,
         api_key: str | SecretStr | None = None,
         domain: str | None = None,
+        api_url: str | None = None,
+        key_fingerprint: str | None = None,
     ) -> None:
         arguments = {
             "template": template,
@@ -60,8 +65,12 @@ class E2BProvider(Provider):
             "python": python,
             "api_key": api_key,
             "domain": domain,
+            "api_url": api_url,
+            "key_fingerprint": key_fingerprint,
         }
         self._settings = configure(E2BSettings, arguments, group="e2b")
+        if key_fingerprint is not None:  # the ledger has only sandboxes that we made
+            self._settings = self._settings.model_copy(update={"sandbox_id": sandbox_id})
         self._sandboxes: dict[str, E2BSandbox] = {}
         self._never_made: set[str] = set()
         self._unconfirmed: set[str] = set()
@@ -70,6 +79,14 @@ class E2BProvider(Provider):
     def __repr__(self) -> str:
         shown = self._settings.model_dump(exclude_unset=True, exclude={"api_key", "metadata"})
         return f"E2BProvider({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+
+    async def prepare(self, spec: SandboxSpec) -> Locator | None:
+        account = await self._account()
+        if self._settings.sandbox_id is not None:
+            return None  # it is the user's, and the runner removes its own folder from it
+        key = self._settings.required_api_key().get_secret_value()
+        options = {**account.address(), "key_fingerprint": fingerprint(key)}
+        return Locator(options=options, secrets={"api_key": key})
 
     async def create(self, spec: SandboxSpec) -> Sandbox:
         self._never_made.add(spec.name)

@@ -1,5 +1,6 @@
 """The E2B provider's settings."""
 
+import hashlib
 import json
 import math
 import os
@@ -38,6 +39,8 @@ class E2BSettings(BaseModel):
     python: _Text | None = None
     api_key: SecretStr | None = None
     domain: _Text | None = None
+    api_url: _Text | None = None
+    key_fingerprint: _Text | None = None
 
     @property
     def whole_lifetime_seconds(self) -> int:
@@ -55,4 +58,13 @@ class E2BSettings(BaseModel):
                 "the E2B API key holds a space or a character outside ASCII: "
                 "check E2B_API_KEY or api_key="
             )
+        if self.key_fingerprint not in (None, fingerprint(key)):
+            raise ProviderError(
+                "this sandbox was made with another E2B API key; set E2B_API_KEY to that key"
+            )
         return SecretStr(key)
+
+
+def fingerprint(key: str) -> str:
+    """Enough to tell keys apart, and far too little to find one."""
+    return hashlib.sha256(key.encode()).hexdigest()[:8]

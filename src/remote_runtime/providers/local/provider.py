@@ -1,18 +1,24 @@
 """A local sandbox is a private folder, and the processes started for it."""
 
 import os
-import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 
 from pydantic import BaseModel
 
 from remote_runtime.configuration import configure
 from remote_runtime.providers.local import bubblewrap, visibility
 from remote_runtime.providers.local.process import LocalProcess
-from remote_runtime.providers.seam import Enclosure, Provider, ProviderError, Sandbox, SandboxSpec
+from remote_runtime.providers.seam import (
+    Enclosure,
+    Locator,
+    Provider,
+    ProviderError,
+    Sandbox,
+    SandboxSpec,
+)
 
 _EXIT_SECONDS = 10
 
@@ -22,9 +28,9 @@ class _Settings(BaseModel):
 
 
 class _LocalSandbox(Sandbox):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, parent: str) -> None:
         self.id = name
-        self.folder = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
+        self.folder = os.path.join(parent, name)
         self.python = sys.executable
         self.enclosure = Enclosure(unconfined=True)
         self.launcher: list[str] = []
@@ -48,29 +54,33 @@ class _LocalSandbox(Sandbox):
         )
         return self._processes[-1]
 
-    async def remove(self) -> None:
+    async def end_processes(self) -> None:
         for process in self._processes:
             await process.terminate()
             if not await process.is_gone_within(_EXIT_SECONDS):
                 raise ProviderError(f"a process of {self.id} is still running")
-        try:
-            with suppress(FileNotFoundError):  # the runner removes it, unless it was killed
-                shutil.rmtree(self.folder)
-        except (OSError, RecursionError) as error:
-            raise ProviderError(f"could not remove {self.folder}: {error}") from error
 
 
 class _FolderProvider(Provider):
-    def __init__(self) -> None:
+    def __init__(self, *, folder: str | os.PathLike[str] | None = None) -> None:
+        self._folder = folder
         self._sandboxes: dict[str, _LocalSandbox] = {}
+
+    async def prepare(self, spec: SandboxSpec) -> Locator:
+        return Locator(options={"folder": self._parent()}, outlives_host=False)
 
     async def list(self) -> Sequence[str]:
         return [*self._sandboxes]
 
     async def destroy(self, name: str) -> None:
         if sandbox := self._sandboxes.get(name):
-            await sandbox.remove()
-            self._sandboxes.pop(name, None)
+            await sandbox.end_processes()
+        # The runner removes it, unless it was killed.
+        _remove_folder(sandbox.folder if sandbox else os.path.join(self._parent(), name))
+        self._sandboxes.pop(name, None)
+
+    def _parent(self) -> str:
+        return os.path.realpath(self._folder or tempfile.gettempdir())
 
     def _make(self, spec: SandboxSpec) -> _LocalSandbox:
         if os.name != "posix":
@@ -78,7 +88,7 @@ class _FolderProvider(Provider):
                 'programs cannot run locally on this system; use a Linux container or "e2b"'
             )
         try:
-            sandbox = self._sandboxes[spec.name] = _LocalSandbox(spec.name)
+            sandbox = self._sandboxes[spec.name] = _LocalSandbox(spec.name, self._parent())
             # Keeps the folder from looking finished with until the runner has emptied it.
             sandbox.store(".in-use", b"")
         except OSError as error:
@@ -101,12 +111,15 @@ class LocalProvider(_FolderProvider):
     """Runs programs on this machine, with the host's interpreter and packages, read-only.
 
     `bubblewrap`: true requires it, false never uses it, and by default it is used if it works.
+    `folder`: where sandboxes' own folders go. By default, the system's temporary folder.
     """
 
     name = "local"
 
-    def __init__(self, *, bubblewrap: bool | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self, *, bubblewrap: bool | None = None, folder: str | os.PathLike[str] | None = None
+    ) -> None:
+        super().__init__(folder=folder)
         self._settings = configure(_Settings, {"bubblewrap": bubblewrap}, group="local")
 
     async def create(self, spec: SandboxSpec) -> Sandbox:
@@ -131,6 +144,18 @@ class LocalProvider(_FolderProvider):
                 "requirement to use Landlock and seccomp alone"
             )
         return sandbox
+
+
+def _remove_folder(path: str) -> None:
+    if not os.path.lexists(path):
+        return
+    if os.path.islink(path):  # we made no such thing
+        raise ProviderError(f"{path} is a link, so it was left alone")
+    # These two follow no link and take any depth, which `shutil.rmtree` does not.
+    for command in (["chmod", "-R", "--", "u+rwx"], ["rm", "-rf", "--"]):
+        finished = subprocess.run([*command, path], capture_output=True, errors="replace")
+    if os.path.lexists(path):
+        raise ProviderError(f"could not remove {path}: {finished.stderr.strip()[-300:]}")
 
 
 def _check_grants(spec: SandboxSpec) -> None:

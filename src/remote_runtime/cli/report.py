@@ -1,0 +1,41 @@
+"""Output for the commands that report on something, as text or as JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from pydantic import BaseModel
+
+from remote_runtime import ConfigurationError
+from remote_runtime.cli.display import Display
+from remote_runtime.cli.signals import Stop
+from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError
+from remote_runtime.cli.streams import Stream, claim_streams
+from remote_runtime.ownership import LedgerError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON list, and nothing else.")]
+
+
+class Report:
+    def __init__(self, stdout: Stream, as_json: bool) -> None:
+        self._stdout = stdout
+        self._as_json = as_json
+
+    def show(self, records: Sequence[BaseModel], text: str) -> None:
+        if self._as_json:
+            text = json.dumps([record.model_dump(mode="json") for record in records])
+        self._stdout.write(f"{text}\n")
+
+
+@contextmanager
+def reporting(as_json: bool) -> Iterator[Report]:
+    stdout, stderr = claim_streams(Stop())
+    try:
+        yield Report(stdout, as_json)
+    except (MisuseError, ConfigurationError, LedgerError) as error:
+        Display(stdout, stderr).complain(str(error))
+        raise typer.Exit(
+            INFRASTRUCTURE_FAILED if isinstance(error, LedgerError) else MISUSE
+        ) from None

@@ -1,0 +1,81 @@
+"""Creating and destroying one sandbox, so that it is never out of the ledger's sight."""
+
+import asyncio
+import logging
+
+from remote_runtime.host.channel import describe
+from remote_runtime.host.threads import HostThreads
+from remote_runtime.ownership.claim import Claim
+from remote_runtime.ownership.removal import remove
+from remote_runtime.providers.seam import (
+    Locator,
+    Provider,
+    ProviderError,
+    Sandbox,
+    SandboxSpec,
+    UncertainCreateError,
+)
+
+_DESTROY_SECONDS = 15
+
+_logger = logging.getLogger("remote_runtime")
+
+
+class Custody:
+    def __init__(
+        self, provider: Provider, spec: SandboxSpec, state_dir: str | None, threads: HostThreads
+    ) -> None:
+        self.sandbox_id: str | None = None
+        self._provider = provider
+        self._spec = spec
+        self._state_dir = state_dir
+        self._threads = threads
+        self._claim: Claim | None = None
+        self._recording: asyncio.Future[None] | None = None
+        self._was_asked_for = self._may_appear = False
+
+    async def record(self, locator: Locator | None) -> None:
+        if locator is not None:
+            self._claim = Claim(self._state_dir, self._provider.name, self._spec, locator)
+            self._recording = self._threads.run(self._claim.record)
+            await asyncio.shield(self._recording)
+
+    async def create(self) -> Sandbox:
+        self._was_asked_for = self._may_appear = True
+        try:
+            sandbox = await self._provider.create(self._spec)
+        except ProviderError as error:
+            self._may_appear = isinstance(error, UncertainCreateError)
+            raise
+        self._may_appear, self.sandbox_id = False, sandbox.id
+        if self._claim is not None:
+            self._recording = self._threads.run(self._claim.confirm)
+        return sandbox
+
+    async def destroy(self) -> str | None:
+        """Return `None` once the sandbox is proved gone, or else why it could not be."""
+        name, problem = self._spec.name, None
+        try:
+            async with asyncio.timeout(_DESTROY_SECONDS):
+                if self._was_asked_for:
+                    is_final = await remove(self._provider, name, may_appear=self._may_appear)
+                    self._may_appear = not is_final
+        except TimeoutError:
+            problem = f"no answer within {_DESTROY_SECONDS} s"
+        except Exception as error:
+            problem = describe(error)
+        await self._settle(problem)
+        if problem is None:
+            return None
+        name = self.sandbox_id or name
+        _logger.warning("Sandbox %s may still exist: destroying it failed: %s", name, problem)
+        return f"destroying sandbox {name} failed: {problem}"
+
+    async def _settle(self, problem: str | None) -> None:
+        if (claim := self._claim) is None or self._recording is None:
+            return
+        await asyncio.gather(self._recording, return_exceptions=True)
+        if problem is None and not self._may_appear:
+            await self._threads.run(claim.release)
+        else:
+            await self._threads.run(lambda: claim.hand_over(problem, may_appear=self._may_appear))

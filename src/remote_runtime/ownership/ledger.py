@@ -1,0 +1,215 @@
+"""The record of every sandbox that may exist, shared by all of a user's processes.
+
+A row is written before its sandbox is created, and goes only when its removal is confirmed. Its
+owner holds a lock on a file of the same name, so a free lock proves that the owner has gone.
+"""
+
+import fcntl
+import json
+import os
+import re
+import sqlite3
+import time
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+State = Literal["creating", "unconfirmed", "live", "removing"]
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE sandboxes (
+    name TEXT PRIMARY KEY,
+    provider TEXT NOT NULL,
+    options TEXT NOT NULL,
+    state TEXT NOT NULL,
+    owner_pid INTEGER NOT NULL,
+    created_at REAL NOT NULL,
+    may_appear_until REAL NOT NULL,
+    problem TEXT
+)
+"""
+_BUSY_SECONDS = 30
+_NAME = re.compile(r"remote-runtime-[a-z0-9-]+")
+
+
+class LedgerError(Exception):
+    """The ledger cannot be used. The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    provider: str
+    options: Mapping[str, Any]
+    state: State
+    """`unconfirmed`: its create failed with no clear answer."""
+    owner_pid: int
+    """For people to read. It is never taken as proof, nor signalled."""
+    created_at: float
+    may_appear_until: float
+    problem: str | None = None
+    """Why the last removal failed."""
+
+
+class Lock:
+    """Held by whoever is answerable for a row."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor: int | None = descriptor
+        _locks.add(self)
+
+    def release(self) -> None:
+        # Closing, not unlocking, so that a forked child lets go without unlocking its parent.
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+class Ledger:
+    """Each method blocks, and raises only `LedgerError`."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        if folder is None:
+            import platformdirs
+
+            folder = platformdirs.user_state_dir("remote-runtime", appauthor=False)
+        self.folder = Path(folder).absolute()
+        self._path = self.folder / "ledger.sqlite3"
+        self._locks = self.folder / "locks"
+
+    def add(self, row: Row) -> Lock:
+        with self._translated():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._check_owner()
+            if not self._path.exists():
+                # Never opened by us once it exists: closing it would drop SQLite's own locks.
+                with suppress(FileExistsError):
+                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        lock = self.try_lock(row.name)
+        if lock is None:
+            raise LedgerError(f"{row.name} is in the ledger already")
+        try:
+            values = astuple(replace(row, options={}))
+            values = (*values[:2], json.dumps(dict(row.options)), *values[3:])
+            self._execute("INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+        except BaseException:
+            self._lock_path(row.name).unlink(missing_ok=True)
+            lock.release()
+            raise
+        return lock
+
+    def rows(self) -> list[Row]:
+        found = self._execute("SELECT * FROM sandboxes ORDER BY created_at")
+        with self._translated():
+            rows = [
+                Row(name, who, json.loads(options), *rest) for name, who, options, *rest in found
+            ]
+        # Names reach providers' commands and paths, so only those that we could have made count.
+        return [row for row in rows if _NAME.fullmatch(row.name)]
+
+    def row(self, name: str) -> Row | None:
+        return next((row for row in self.rows() if row.name == name), None)
+
+    def update(self, row: Row) -> None:
+        self._execute(
+            "UPDATE sandboxes SET state = ?, may_appear_until = ?, problem = ? WHERE name = ?",
+            (row.state, row.may_appear_until, row.problem, row.name),
+        )
+
+    def delete(self, name: str) -> None:
+        self._execute("DELETE FROM sandboxes WHERE name = ?", (name,))
+        with suppress(OSError):
+            self._lock_path(name).unlink()
+
+    def try_lock(self, name: str) -> Lock | None:
+        """Become answerable for a row, unless someone alive is."""
+        with self._translated():
+            self._locks.mkdir(mode=0o700, exist_ok=True)
+            descriptor = os.open(self._lock_path(name), os.O_CREAT | os.O_RDWR, 0o600)
+            lock = Lock(descriptor)
+            # `is_owned` holds it for an instant too, which must not pass for an owner.
+            for pause in (0, 0.01, 0.05):
+                time.sleep(pause)
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    return lock
+            lock.release()
+            return None
+
+    def is_owned(self, name: str) -> bool:
+        with self._translated():
+            try:
+                with open(self._lock_path(name), "rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            except FileNotFoundError:
+                pass
+            return False
+
+    def _lock_path(self, name: str) -> Path:
+        return self._locks / name
+
+    def _check_owner(self) -> None:
+        # Whoever can write the ledger chooses the commands that `gc` and the guardian run.
+        for path in (self.folder, self._path):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                is_open = path == self._path and status.st_mode & 0o022
+                if status.st_uid not in (os.geteuid(), 0) or is_open:
+                    raise PermissionError(f"{path} belongs to another user, or others can write it")
+
+    def _execute(self, statement: str, values: tuple[object, ...] = ()) -> list[Any]:
+        with self._translated():
+            self._check_owner()
+            if not self._path.exists():
+                return []
+            with closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as db:
+                self._bring_up_to_date(db)
+                return db.execute(statement, values).fetchall()
+
+    def _bring_up_to_date(self, db: sqlite3.Connection) -> None:
+        def version() -> int:
+            return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+        if version() == 0:
+            db.execute("BEGIN IMMEDIATE")
+            if version() == 0:  # no other process got there first
+                db.execute(_SCHEMA)
+                db.execute(f"PRAGMA user_version = {_VERSION}")
+            db.execute("COMMIT")
+        if version() != _VERSION:
+            raise LedgerError(
+                f"the ledger {self._path} has format {version()}, from a later release; upgrade "
+                "remote-runtime, or set REMOTE_RUNTIME_STATE_DIR to another folder"
+            )
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            raise LedgerError(
+                f"the ledger in {self.folder} cannot be used: {error}; make that folder yours and "
+                "writable, or set REMOTE_RUNTIME_STATE_DIR to one that is"
+            ) from None
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            raise LedgerError(
+                f"the ledger {self._path} is damaged: {error}; move it aside, and look for "
+                "leftover sandboxes, whose names start with remote-runtime-"
+            ) from None
+
+
+_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+
+
+def _let_go_after_fork() -> None:
+    for lock in list(_locks):
+        lock.release()
+
+
+os.register_at_fork(after_in_child=_let_go_after_fork)
