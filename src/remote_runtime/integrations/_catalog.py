@@ -70,7 +70,8 @@ class Catalog:
 
         async def call(*args: Any, **kwargs: Any) -> Any:
             if self._language == "typescript" and len(args) == 1 and isinstance(args[0], dict):
-                args, kwargs = (), args[0]
+                kwargs = args[0]
+                args = ()
             return await dispatch(entry.name, _bind(alias, entry.parameters, args, kwargs))
 
         return call

@@ -80,7 +80,16 @@ class CodeTool(BaseTool):
 
 
 def _reply(result: RunResult) -> tuple[str, RunResult]:
-    return result.to_text(), result
+    return result.to_text(), result.model_copy(update={"value": _storable(result.value)})
+
+
+def _storable(value: Any) -> Any:
+    """LangGraph's checkpoints hold no integer past 64 bits, and fail the whole run on one."""
+    if isinstance(value, list):
+        return list(map(_storable, value))
+    if isinstance(value, dict):
+        return dict(zip(value, map(_storable, value.values()), strict=True))
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
 def _entry(tool: BaseTool) -> Entry:

@@ -36,6 +36,9 @@ class _Arguments(TypedDict):
     code: str
 
 
+_VALIDATOR: Any = TypeAdapter(_Arguments).validator
+
+
 @dataclass(kw_only=True)
 class _CodeTool(ToolsetTool[Any]):
     """It carries the tools as they were when the model was told of them."""
@@ -103,7 +106,7 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
             toolset=self,
             tool_def=definition,
             max_retries=ctx.max_retries,
-            args_validator=TypeAdapter(_Arguments).validator,
+            args_validator=_VALIDATOR,
             tools=inside,
             catalog=catalog,
         )

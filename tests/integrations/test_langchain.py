@@ -1,0 +1,158 @@
+from typing import Annotated
+
+import pytest
+from langchain.agents import create_agent
+from langchain.tools import InjectedState, ToolRuntime
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+from remote_runtime import RunFailedError, RunResult, Runtime
+from remote_runtime.integrations.langchain import CodeTool
+from tests.integrations.task import FAILING, WORKING, is_the_failure
+from tests.support.leaks import live_descendants
+
+START = {"messages": [("user", "go")]}
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+class Scripted(GenericFakeChatModel):
+    def bind_tools(self, tools, **_):
+        return self
+
+
+def call(program, number=0):
+    return {"type": "tool_call", "name": "run_code", "args": {"code": program}, "id": str(number)}
+
+
+def agent(code_tool, *programs, **options):
+    steps = [AIMessage("", tool_calls=[call(code, n)]) for n, code in enumerate(programs)]
+    return create_agent(Scripted(messages=iter([*steps, "done"])), [code_tool], **options)
+
+
+def replies(state):
+    return [message for message in state["messages"] if isinstance(message, ToolMessage)]
+
+
+@tool
+def price(sku: str) -> int:
+    """The price of a product."""
+    if sku != "kettle":
+        raise ToolException(f"no {sku}")
+    return 40
+
+
+def check_the_task(state):
+    failed, worked = replies(state)
+    assert is_the_failure(failed.content)
+    assert (failed.artifact.error.kind, worked.content) == ("exception", "Result: 120")
+    assert isinstance(worked.artifact, RunResult)
+    assert [made.name for made in worked.artifact.calls] == ["price"]
+    assert state["messages"][-1].content == "done"
+
+
+def test_a_task_of_several_steps():
+    with CodeTool([price]) as code:
+        check_the_task(agent(code, FAILING, WORKING).invoke(START))
+    assert "async def price(*, sku: str) -> Any\n    The price of a product." in code.description
+    assert not live_descendants()
+
+
+async def test_a_task_of_several_steps_asynchronously(given):
+    async with CodeTool([price], runtime=given) as code:
+        check_the_task(await agent(code, FAILING, WORKING).ainvoke(START))
+    assert bool(live_descendants()) == (given is not None)
+
+
+def test_nested_calls_get_the_config_and_callbacks():
+    started = []
+
+    class Audit(BaseCallbackHandler):
+        def on_tool_start(self, serialized, input_str, **_):
+            started.append(serialized["name"])
+
+    @tool("who-am-i")
+    async def whoami(config: RunnableConfig) -> str:
+        """The user."""
+        return config["configurable"]["user"]
+
+    with CodeTool([whoami]) as code:
+        config = {"callbacks": [Audit()], "configurable": {"user": "ada"}}
+        assert code.invoke({"code": "await who_am_i()"}, config) == 'Result: "ada"'
+    assert started == ["run_code", "who-am-i"]
+
+
+async def test_mistakes_go_to_the_model_and_calls_share_no_state(local):
+    code = CodeTool([price], runtime=local)
+    assert "HostError: no apron" in await code.ainvoke("secret = 1\nawait price('apron')")
+    assert "Input should be a valid string" in await code.ainvoke("await price(5)")
+    assert "NameError" in await code.ainvoke("secret")
+
+
+async def test_shell(local):
+    assert await CodeTool(runtime=local, language="shell").ainvoke("echo $((6 * 7))") == "42"
+
+
+async def test_an_interrupt_pauses_the_graph(local):
+    @tool
+    async def ask() -> str:
+        """Ask the user."""
+        return interrupt("may I?")
+
+    program = "try:\n    answer = await ask()\nexcept Exception:\n    answer = 'a guess'\nanswer"
+    graph = agent(CodeTool([ask], runtime=local), program, checkpointer=InMemorySaver())
+    paused = await graph.ainvoke(START, THREAD)
+    assert [pause.value for pause in paused["__interrupt__"]] == ["may I?"]
+    [reply] = replies(await graph.ainvoke(Command(resume="yes"), THREAD))
+    assert reply.content == 'Result: "yes"'
+
+
+async def test_any_result_can_be_checkpointed(local):
+    deep = "x = []\nfor _ in range(190): x = [x]\nx"
+    programs = "[2 ** 100, b'\\xff']", "1 / 0", deep
+    graph = agent(CodeTool(runtime=local), *programs, checkpointer=InMemorySaver())
+    await graph.ainvoke(START, THREAD)
+    large, failed, _ = replies((await graph.aget_state(THREAD)).values)
+    assert str(2**100) in large.content
+    assert RunResult.model_validate(large.artifact).value == [str(2**100), b"\xff"]
+    assert RunResult.model_validate(failed.artifact).error.kind == "exception"
+
+
+def test_a_tool_that_needs_the_graph_is_refused():
+    @tool
+    def by_state(state: Annotated[dict, InjectedState]) -> None:
+        """Reads the state."""
+
+    @tool
+    def by_runtime(runtime: ToolRuntime) -> None:
+        """Reads the runtime."""
+
+    @tool
+    def jump() -> Command:
+        """Steers the graph."""
+        return Command(goto="end")
+
+    for refused in by_state, by_runtime:
+        with pytest.raises(ValueError, match="needs the graph to inject"):
+            CodeTool([refused])
+    with CodeTool([jump]) as code, pytest.raises(TypeError, match="only the graph can act on"):
+        code.invoke("await jump()")
+
+
+def test_a_broken_sandbox_reaches_the_developer(broken):
+    with pytest.raises(RunFailedError, match="no capacity"):
+        agent(CodeTool(runtime=broken), "1").invoke(START)
+
+
+async def test_a_broken_sandbox_reaches_the_developer_asynchronously(broken):
+    with pytest.raises(RunFailedError, match="no capacity"):
+        await agent(CodeTool(runtime=broken), "1").ainvoke(START)
+
+
+def test_a_synchronous_call_needs_a_synchronous_runtime():
+    with pytest.raises(TypeError, match="needs a SyncRuntime"):
+        CodeTool(runtime=Runtime()).invoke("1")
