@@ -19,6 +19,7 @@ LABEL = "remote-runtime"
 _COMMON_PATHS = ("HOME", "XDG_RUNTIME_DIR")
 _ADDRESS_WITH_PASSWORD = re.compile(r"://[^/@]*:.*@")
 _REMOVAL_SECONDS = 10
+_REMOVAL_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,8 @@ class Engine:
                 break
             was_here = True
             # A container that is removing itself makes the engine refuse for a moment.
-            refusals += bool(reply.status) and "already in progress" not in reply.errors
-            if refusals == 2 or time.monotonic() > deadline:
+            refusals += "already in progress" not in reply.errors
+            if refusals == _REMOVAL_ATTEMPTS or time.monotonic() > deadline:
                 why = reply.complaint if reply.status else "it is still listed"
                 raise ProviderError(f"{self.dialect.name} did not remove {name}: {why}")
             await asyncio.sleep(0.1)

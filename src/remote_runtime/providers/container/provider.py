@@ -1,5 +1,6 @@
 """The container providers: check, create, inspect, start."""
 
+import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -71,6 +72,7 @@ class _ContainerProvider(Provider):
         self._settings = configure(ContainerSettings, arguments, group="container")
         self._located = Engine.located(self._dialect, pin, pin_secrets or {}) if pin else None
         self._plans: dict[str, Plan] = {}
+        self._cut_short: set[str] = set()
 
     async def prepare(self, spec: SandboxSpec) -> Locator:
         return (await self._plan(spec)).engine.locator()
@@ -90,7 +92,8 @@ class _ContainerProvider(Provider):
         return ContainerSandbox(plan, container_id, reply.output.strip() or python)
 
     async def wait_out_create(self, name: str, seconds: float) -> bool:
-        return await stragglers.wait_out(name, seconds)
+        # The engine may carry on with a create whose client was killed here.
+        return await stragglers.wait_out(name, seconds) and name not in self._cut_short
 
     async def list(self) -> Sequence[str]:
         return await self._engine().names()
@@ -122,7 +125,11 @@ class _ContainerProvider(Provider):
         client = plan.engine.client.with_variables({stragglers.MARK: plan.spec.name})
         try:
             reply = await client.call(*plan.create_arguments(), seconds=plan.spec.setup_seconds)
+        except asyncio.CancelledError:
+            self._cut_short.add(plan.spec.name)
+            raise
         except NoAnswerError as error:
+            self._cut_short.add(plan.spec.name)
             raise UncertainCreateError(str(error)) from None
         if self._dialect.clearly_refused(reply, plan.facts):
             raise ProviderError(f"{self.name} refused to create the container: {reply.complaint}")
@@ -135,9 +142,9 @@ class _ContainerProvider(Provider):
             container = sole_record(reply.checked("inspecting the container"))
             if broken := inspection.mismatches(plan, container):
                 raise ProviderError(
-                    f"isolation is not available: {self.name} made a container without "
-                    f"{'; '.join(broken)}. Look for defaults in the engine's configuration that "
-                    f"override this, and for warnings in `{self.name} info`"
+                    f"isolation is not available: {self.name} did not give the container what "
+                    f"was asked: {'; '.join(broken)}. Look for defaults in the engine's "
+                    f"configuration that override this, and for warnings in `{self.name} info`"
                 )
             return str(container["Id"])
 
