@@ -19,9 +19,9 @@ _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"
 _OWN_PART_OF_PROC = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
 _CAPABILITY_VERSION, _CAP_DAC_READ_SEARCH = 0x20080522, 1 << 2
 _REMEDIES = (
-    "Install bubblewrap or use a Linux kernel with Landlock (5.13 or later), run inside a "
-    'container that has either, use the "e2b" provider, or, for code that you trust, ask for no '
-    'isolation by name with the "unconfined" provider'
+    "Install bubblewrap, use a Linux kernel with Landlock (5.13 or later), use a container with "
+    'the "docker" or "podman" provider, use the "e2b" provider, or, for code that you trust, ask '
+    'for no isolation by name with the "unconfined" provider'
 )
 
 

@@ -16,7 +16,7 @@ WAIT = "import time\nprint(end='going')\ntime.sleep(100)"
     ("route", "fault", "phase"),
     [
         ("create", {"status": 401}, "setup"),
-        ("create", {"status": 503}, "setup"),
+        ("create", {"status": 400}, "setup"),
         ("start", {"status": 500}, "setup"),
         ("upload", {"status": 507}, "setup"),
         ("start", {"status": 500, "skip": 1}, "spawn"),
