@@ -8,6 +8,7 @@ const { TooLargeError, UncarryableError, decodeValue, encodeValue } = require(".
 
 /**
  * @typedef {import("./worker.js").Request} Request
+ * @typedef {(message: string, details?: object) => void} Fail
  * @typedef {Request["bindings"][number]} Binding
  */
 
@@ -107,11 +108,11 @@ class Stubs {
       const error = new (this.#errorClass(binding.error_class))();
       captureStackTrace(error, stub);
       return new ProgramPromise((resolve, reject) => {
-        /** @param {string} message */
-        const fail = (message) => {
+        /** @type {Fail} */
+        const fail = (message, details = {}) => {
           const stack = `${error.name}: ${message}${`${error.stack}`.replace(/^.*/, "")}`;
           const fields = { message, stack, [binding.error_attribute]: member ?? binding.name };
-          reject(Object.assign(error, fields));
+          reject(Object.assign(error, fields, details));
         };
         this.#call({ name: binding.name, member, args, kwargs: {} }, resolve, fail);
       });
@@ -123,7 +124,7 @@ class Stubs {
   /**
    * @param {{name: string, member: string | null, args: unknown[], kwargs: {}}} call
    * @param {(value: unknown) => void} resolve
-   * @param {(message: string) => void} fail
+   * @param {Fail} fail
    */
   #call(call, resolve, fail) {
     if (this.#request === null || isStale()) return;
@@ -140,9 +141,11 @@ class Stubs {
         `the arguments are over the limit of ${limits.message_bytes} bytes (message_bytes)`,
       );
     }
-    this.#waiting.set(++this.#lastCallId, (kind, reply) =>
-      (kind === Kind.REPLY_ERROR ? fail : resolve)(decodeValue(reply)),
-    );
+    this.#waiting.set(++this.#lastCallId, (kind, reply) => {
+      const content = decodeValue(reply);
+      if (kind === Kind.REPLY_ERROR) fail(content[0], content[1]);
+      else resolve(content);
+    });
     this.#link.expect(true);
     this.#link.send(Kind.CALL, body, this.#lastCallId);
   }

@@ -2,6 +2,7 @@
 "use strict";
 
 const { join } = require("node:path");
+const { runInThisContext } = require("node:vm");
 const { describe } = require("./errors.js");
 const leftovers = require("./leftovers.js");
 const { Kind, Link, Say } = require("./link.js");
@@ -14,6 +15,7 @@ const values = require("./values.js");
 /**
  * @typedef {object} Request
  * @property {string} code As the user wrote it.
+ * @property {string} prelude
  * @property {string} body As it was compiled.
  * @property {string[]} declared
  * @property {boolean} strict
@@ -91,6 +93,9 @@ class Worker {
     this.#link.expect(false);
     this.#link.say(Say.STARTED);
     try {
+      if (request.prelude) {
+        runInThisContext(`{${request.prelude}\n}`, { filename: "<runner>/prelude" });
+      }
       const begin = () => start(request, filename);
       const { declared, finished, isReturned } = request.in_session
         ? leftovers.track(begin)

@@ -12,7 +12,9 @@ from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKin
 from remote_runtime.protocol.values import encode_value
 from runner_source.worker import contract, interrupts
 
-_ENDED = Message(MessageKind.REPLY_ERROR, 0, encode_value("the run that made this call has ended"))
+_ENDED = Message(
+    MessageKind.REPLY_ERROR, 0, encode_value(["the run that made this call has ended", {}])
+)
 
 
 class Link:

@@ -51,7 +51,7 @@ class Python:
         sys.argv = [path]
         recursion_limit = sys.getrecursionlimit()
         busy_before = leftovers.busy_threads(os.path.dirname(path))
-        outcome = self._execute(request["code"], path)
+        outcome = self._execute(request["prelude"], request["code"], path)
         sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
         if self._link.is_inherited:
             _exit_forked_child(outcome.error)
@@ -72,8 +72,11 @@ class Python:
             os._exit(1)
         return report
 
-    def _execute(self, source: str, path: str) -> _Outcome:
+    def _execute(self, prelude: str, source: str, path: str) -> _Outcome:
         try:
+            if prelude:
+                name = f"{tracebacks.RUNNER_PATH_PREFIX}/prelude"
+                exec(compile(prelude, name, "exec", dont_inherit=True), vars(self._main))
             program = compile_program(source, path)
         except Exception as error:
             return _Outcome(error=error.with_traceback(None))

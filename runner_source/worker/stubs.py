@@ -46,7 +46,7 @@ class Stubs:
             if binding["members"] is None:
                 names[binding["name"]] = caller.stub(None, is_async=binding["async"])
             else:
-                names[binding["name"]] = _namespace(caller, binding["members"])
+                names[binding["name"]] = _namespace(caller, binding["members"], binding["open"])
         return names
 
 
@@ -112,17 +112,21 @@ class _Caller:
     def _open(self, member: str | None, reply: Message) -> object:
         content = decode_value(reply.body or b"")
         if reply.kind == MessageKind.REPLY_ERROR:
-            raise self.error(member, content)
+            error = self.error(member, content[0])
+            vars(error).update(content[1])
+            raise error
         return content
 
 
-def _namespace(caller: _Caller, members: dict[str, bool]) -> object:
+def _namespace(caller: _Caller, members: dict[str, bool], is_open: bool) -> object:
     """All state is in this closure, so no member's name can collide with it."""
     stubs = {name: caller.stub(name, is_async=is_async) for name, is_async in members.items()}
 
     def find(name: str, lookup_error: type[Exception]) -> object:
         if name in stubs:
             return stubs[name]
+        if is_open and isinstance(name, str) and not (name[:2] == name[-2:] == "__"):
+            return caller.stub(name, is_async=True)
         raise caller.error(name, no_such_function(caller.name, str(name), stubs), lookup_error)
 
     methods = {

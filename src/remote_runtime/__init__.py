@@ -1,7 +1,7 @@
 """Run model-written code in a sandbox, with functions that stay on the host."""
 
 from remote_runtime.abort import AbortSignal
-from remote_runtime.bindings import Namespace
+from remote_runtime.bindings import CallError, Namespace, identifier_for
 from remote_runtime.configuration import ConfigurationError
 from remote_runtime.handles import RunHandle
 from remote_runtime.limits import Limits
@@ -20,6 +20,7 @@ from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession
 
 __all__ = [
     "AbortSignal",
+    "CallError",
     "CallRecord",
     "ConfigurationError",
     "ErrorKind",
@@ -38,4 +39,5 @@ __all__ = [
     "SyncRuntime",
     "SyncSession",
     "Usage",
+    "identifier_for",
 ]

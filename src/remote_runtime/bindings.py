@@ -22,17 +22,29 @@ _BUILT_INTO_ERRORS = frozenset(
 )
 
 
+class CallError(Exception):
+    """Raise it from a host function to give the program's error these `details` as attributes."""
+
+    def __init__(self, message: str, /, **details: object) -> None:
+        for name in details:
+            _check_attribute(name, "the detail")
+        super().__init__(message)
+        self.details = details
+
+
 class Namespace:
     """Functions under one name, whose failures may raise an error class of their own.
 
     The program can catch `error_class` by name, and finds the name of the failing function in the
-    error's `error_attribute`.
+    error's `error_attribute`. An async `default` answers for every other member, with that
+    member's name as its first argument, so the program need not be told of them.
     """
 
     def __init__(
         self,
         functions: Mapping[str, Function],
         *,
+        default: Function | None = None,
         error_class: str | None = None,
         error_attribute: str = "member",
     ) -> None:
@@ -47,12 +59,11 @@ class Namespace:
             _check_name(error_class, "error class")
         if not isinstance(error_attribute, str) or not error_attribute:
             raise ValueError("error_attribute must be non-empty text")
-        if error_attribute in _BUILT_INTO_ERRORS or _is_dunder(error_attribute):
-            raise ValueError(
-                f"error_attribute {error_attribute!r} would shadow what errors have built in; "
-                "choose another, such as 'member'"
-            )
+        _check_attribute(error_attribute, "error_attribute")
+        if default is not None and not (callable(default) and is_async(default)):
+            raise TypeError("default must be an async function")
         self.functions: Mapping[str, Function] = MappingProxyType(dict(functions))
+        self.default = default
         self.error_class = error_class
         self.error_attribute = error_attribute
 
@@ -72,6 +83,7 @@ class BindingTable:
         if not isinstance(bindings, Mapping | None):
             raise TypeError(f"bindings must be a mapping, not {type(bindings).__name__}")
         self.functions: dict[tuple[str, str | None], Function] = {}
+        self.defaults: dict[str, Function] = {}
         self.descriptions: list[dict[str, object]] = []
         self._names = {"HostError"}
         for name, binding in (bindings or {}).items():
@@ -94,6 +106,9 @@ class BindingTable:
             description["members"] = {
                 member: _is_awaited(functions[member]) for member in functions
             }
+            if binding.default is not None:
+                self.defaults[name] = binding.default
+            description["open"] = binding.default is not None
             description["error_class"] = binding.error_class
             description["error_attribute"] = binding.error_attribute
         elif callable(binding):
@@ -111,6 +126,19 @@ class BindingTable:
         if name in self._names:
             raise ValueError(f"the name {name!r} is used twice in the program; choose another")
         self._names.add(name)
+
+
+def identifier_for(name: str, *, is_global: bool = True) -> str:
+    """Spell `name` so that a program in either language can: `my-files` is `my_files`.
+
+    Two names may get one spelling, which the caller must refuse.
+    """
+    spelled = unicodedata.normalize("NFKC", name)
+    spelled = "".join(char if f"_{char}".isidentifier() else "_" for char in spelled)
+    spelled = spelled if spelled.isidentifier() else f"_{spelled}"
+    if _is_dunder(spelled):
+        return f"{spelled}0"
+    return spelled + "_" * (keyword.iskeyword(spelled) or (is_global and spelled in _RESERVED))
 
 
 def is_async(function: Function) -> bool:
@@ -134,6 +162,11 @@ def _check_name(name: object, role: str, reserved: frozenset[str] = _RESERVED) -
         raise ValueError(f"the {role} name {name!r} is not an identifier")
     if keyword.iskeyword(name) or name in reserved or _is_dunder(name):
         raise ValueError(f"the {role} name {name!r} is reserved; choose another")
+
+
+def _check_attribute(name: str, role: str) -> None:
+    if name in _BUILT_INTO_ERRORS or _is_dunder(name):
+        raise ValueError(f"{role} {name!r} would shadow what errors have built in; choose another")
 
 
 def _is_dunder(name: str) -> bool:

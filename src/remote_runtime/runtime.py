@@ -51,6 +51,7 @@ class SessionOptions(TypedDict, total=False):
     bindings: Bindings | None
     inputs: Mapping[str, object] | None
     files: Files | None
+    prelude: str
     limits: Limits | None
     strict: bool
     tenant: str | None
@@ -92,6 +93,11 @@ class Runtime:
         return self._limits
 
     @property
+    def network(self) -> bool:
+        """Whether programs have been granted the network."""
+        return self._settings.network
+
+    @property
     def running(self) -> list[RunHandle]:
         """A handle on each run that has not ended yet, oldest first."""
         live = [item for _, engine in self._own_engines() for item in engine.live.copy().items()]
@@ -105,6 +111,7 @@ class Runtime:
         bindings: Bindings | None = None,
         inputs: Mapping[str, object] | None = None,
         files: Files | None = None,
+        prelude: str = "",
         limits: Limits | None = None,
         signal: AbortSignal | None = None,
         on_log: OnLog | None = None,
@@ -122,6 +129,7 @@ class Runtime:
             bindings=bindings,
             inputs=inputs,
             files=files,
+            prelude=prelude,
             limits=limits,
             signal=signal,
             on_log=on_log,
@@ -144,6 +152,7 @@ class Runtime:
         bindings: Bindings | None = None,
         inputs: Mapping[str, object] | None = None,
         files: Files | None = None,
+        prelude: str = "",
         limits: Limits | None = None,
         strict: bool = False,
         tenant: str | None = None,
@@ -159,6 +168,7 @@ class Runtime:
             bindings=bindings,
             inputs=inputs,
             files=files,
+            prelude=prelude,
             limits=limits,
             strict=strict,
             tenant=tenant,

@@ -25,6 +25,7 @@ class StepOptions(TypedDict, total=False):
     bindings: Bindings | None
     inputs: Mapping[str, object] | None
     files: Files | None
+    prelude: str
     limits: Limits | None
     signal: AbortSignal | None
     on_log: OnLog | None
@@ -62,6 +63,7 @@ class Session:
             language=first.language,
             tenant=first.tenant,
             bindings={**self._bindings, **(options.get("bindings") or {})},
+            prelude=options.get("prelude", first.prelude),
             inputs=options.get("inputs"),
             files=options.get("files"),
             limits=overlay(first.limits, options.get("limits")),

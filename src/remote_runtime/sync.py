@@ -34,6 +34,11 @@ class SyncRuntime:
         return self._runtime.limits
 
     @property
+    def network(self) -> bool:
+        """Whether programs have been granted the network."""
+        return self._runtime.network
+
+    @property
     def running(self) -> list["SyncRunHandle"]:
         """A handle on each run that has not ended yet, oldest first."""
         return [SyncRunHandle(handle, self._server()) for handle in self._runtime.running]

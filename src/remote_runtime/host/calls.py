@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from remote_runtime.bindings import is_async
+from remote_runtime.bindings import CallError, is_async
 from remote_runtime.host.arguments import means_keywords
 from remote_runtime.host.request import Request
 from remote_runtime.host.threads import HostThreads
@@ -126,7 +126,7 @@ class HostCalls:
         if len(self._entries) >= self._limits.calls:
             # Not recorded, or the record would have no bound.
             problem = f"the program has used its budget of {self._limits.calls} host calls (calls)"
-            self._reply(call.id, MessageKind.REPLY_ERROR, encode_value(problem))
+            self._reply(call.id, MessageKind.REPLY_ERROR, encode_value([problem, {}]))
             return
         entry = _Entry("?")
         self._entries.append(entry)
@@ -154,8 +154,11 @@ class HostCalls:
                 "kwargs": dict(kwargs),
             }:
                 entry.name = name if member is None else f"{name}.{member}"
-                if (function := self._request.bindings.functions.get((name, member))) is None:
-                    members = [m for n, m in self._request.bindings.functions if n == name and m]
+                table = self._request.bindings
+                if (function := table.functions.get((name, member))) is None:
+                    if member and name in table.defaults:
+                        return functools.partial(table.defaults[name], member, *args, **kwargs)
+                    members = [m for n, m in table.functions if n == name and m]
                     raise LookupError(no_such_function(name[:200], member or "", members))
                 if self._request.language == "typescript" and means_keywords(function, args):
                     args, kwargs = [], args[0]
@@ -171,7 +174,8 @@ class HostCalls:
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # SystemExit too: a tool's `sys.exit` must not end the host
-            self._refuse(call_id, entry, _message_of(error))
+            details = error.details if isinstance(error, CallError) else {}
+            self._refuse(call_id, entry, _message_of(error), details)
             return
         try:
             body = encode_value(
@@ -199,10 +203,14 @@ class HostCalls:
             finally:
                 entry.is_on_a_thread = False
 
-    def _refuse(self, call_id: int, entry: _Entry, problem: str) -> None:
+    def _refuse(self, call_id: int, entry: _Entry, problem: str, details: object = None) -> None:
         problem = well_formed(problem[:_ERROR_CHARS])
         entry.settle("error", problem)
-        self._reply(call_id, MessageKind.REPLY_ERROR, encode_value(problem))
+        try:
+            body = encode_value([problem, details or {}], max_bytes=16 * _ERROR_CHARS)
+        except (TooLargeError, UncarryableError):
+            body = encode_value([problem, {}])
+        self._reply(call_id, MessageKind.REPLY_ERROR, body)
 
     def _reply(self, call_id: int, kind: MessageKind, body: bytes) -> None:
         if not self._stopped:

@@ -50,6 +50,7 @@ def build(
     program = {
         "language": request.language,
         "code": request.code,
+        "prelude": request.prelude,
         "bindings": request.bindings.descriptions,
         "input_messages": len(cargo.inputs),
         "in_session": session is not None,

@@ -46,6 +46,7 @@ class Cargo:
 @dataclass(frozen=True, kw_only=True)
 class Request:
     code: str
+    prelude: str
     language: str
     cargo: Cargo
     bindings: BindingTable
@@ -61,6 +62,7 @@ def prepare(
     *,
     limits: Limits,
     language: str = "python",
+    prelude: str = "",
     bindings: Bindings | None = None,
     inputs: Mapping[str, object] | None = None,
     files: Files | None = None,
@@ -72,6 +74,7 @@ def prepare(
     """Raise `TypeError` or `ValueError` for misuse. What is merely too large becomes an ending."""
     for name, value, fits, expected in (
         ("code", code, isinstance(code, str), "a str"),
+        ("prelude", prelude, isinstance(prelude, str), "a str"),
         ("inputs", inputs, isinstance(inputs, Mapping | None), "a mapping"),
         ("files", files, isinstance(files, Mapping | None), "a mapping of names to contents"),
         ("signal", signal, isinstance(signal, AbortSignal | None), "an AbortSignal"),
@@ -83,8 +86,8 @@ def prepare(
     if not isinstance(language, str) or language not in LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
     language = LANGUAGES[language]
-    if language == "shell" and bindings:
-        raise ValueError("a shell program cannot call the host; drop the bindings")
+    if language == "shell" and (bindings or prelude):
+        raise ValueError("a shell program can have neither bindings nor a prelude")
     table = BindingTable(bindings, inputs or (), language)
     try:
         if len(code) > limits.code_bytes or len(code.encode(errors="replace")) > limits.code_bytes:
@@ -96,6 +99,7 @@ def prepare(
         cargo = Cargo(refusal=Failure(ErrorKind.INPUT_LIMIT, Phase.SETUP, str(error)))
     return Request(
         code=code,
+        prelude=prelude,
         language=language,
         cargo=cargo,
         bindings=table,

@@ -83,7 +83,9 @@ class FakeProgram:
         reply = await waiting
         content = decode_value(reply.body or b"")
         if reply.kind == MessageKind.REPLY_ERROR:
-            raise HostError(content)
+            failure = HostError(content[0])
+            vars(failure).update(content[1])
+            raise failure
         return content
 
     def exceed(self, limit: EnforcedLimit) -> NoReturn:

@@ -1,0 +1,92 @@
+"""Python functions as tools, with schemas from their signatures and docstrings."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+
+from remote_runtime.codemode.sources import Tool, ToolSource
+
+Functions = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
+
+
+class FunctionSource(ToolSource):
+    def __init__(self, functions: Functions) -> None:
+        if isinstance(functions, Mapping):
+            named = list(functions.items())
+        else:
+            named = [(getattr(function, "__name__", ""), function) for function in functions]
+        for name, function in named:
+            if not callable(function) or name in ("", "<lambda>"):
+                raise TypeError(f"{function!r:.80} is not a named function; name it in a mapping")
+        self._functions = {name: _Function(name, function) for name, function in named}
+        self.listed = [self._functions[name].tool for name, _ in named]
+
+    async def tools(self) -> Sequence[Tool]:
+        return self.listed
+
+    def check(self, tool: Tool, arguments: dict[str, Any]) -> list[str]:
+        try:
+            self._functions[tool.name].model.model_validate(arguments)
+        except ValidationError as error:
+            return [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
+        return []
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        return await self._functions[name].call(arguments)
+
+
+class _Function:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        try:
+            import docstring_parser
+        except ImportError:
+            raise ImportError("code mode needs: pip install 'remote-runtime[codemode]'") from None
+
+        self._function = function
+        signature = inspect.signature(function, eval_str=True)
+        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        notes = {note.arg_name: note.description for note in docstring.params}
+        self._parameters = [
+            parameter
+            for parameter in signature.parameters.values()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
+        takes_more = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
+        # Numbered fields with aliases, since a parameter may have a name that pydantic reserves.
+        fields: dict[str, Any] = {
+            f"field_{place}": _field(parameter, notes.get(parameter.name))
+            for place, parameter in enumerate(self._parameters)
+        }
+        config = ConfigDict(extra="allow" if takes_more else "forbid")
+        self.model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
+        output = None
+        if signature.return_annotation is not signature.empty:
+            with suppress(Exception):  # it only serves the stubs
+                output = TypeAdapter(signature.return_annotation).json_schema(mode="serialization")
+        description = (docstring.description or "").strip()
+        self.tool = Tool(name, description, self.model.model_json_schema(), output)
+
+    async def call(self, arguments: dict[str, Any]) -> object:
+        checked = self.model.model_validate(arguments)
+        args, kwargs = [], dict(checked.model_extra or {})
+        for place, parameter in enumerate(self._parameters):
+            value = getattr(checked, f"field_{place}")
+            if parameter.kind == parameter.POSITIONAL_ONLY:
+                args.append(value)
+            else:
+                kwargs[parameter.name] = value
+        if inspect.iscoroutinefunction(self._function):
+            return await self._function(*args, **kwargs)
+        result = await asyncio.to_thread(self._function, *args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+
+def _field(parameter: inspect.Parameter, note: str | None) -> tuple[object, object]:
+    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+    details = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return Annotated[kind, details], default

@@ -1,0 +1,45 @@
+"""What a model is told, which does not grow with the number of tools."""
+
+from collections.abc import Collection
+
+_NAMED_SERVERS = 50
+_ACTIONS = """\
+await actions.find("words", limit)  the best matches, with signatures
+await actions.describe("server.tool")  its description and parameters
+await actions.list(server, offset, limit); await actions.servers()
+await actions.check("server.tool", arguments)  validates without calling"""
+_PROGRAMS = (
+    "Top-level await works, and the last expression is the result. Printed text comes back too."
+)
+
+
+def for_search(servers: Collection[str]) -> str:
+    return (
+        "Find tools, by running a short Python or TypeScript program against their catalogue. "
+        f"{_PROGRAMS} No tool can be called from here.\n{_ACTIONS}\n{_name(servers)}"
+    )
+
+
+def for_execute(servers: Collection[str]) -> str:
+    lines = [
+        f"Run a Python or TypeScript program in a sandbox. {_PROGRAMS} Each run starts afresh."
+    ]
+    if servers:
+        lines += [
+            "Call a tool as `await server.tool(name=value)` in Python, or "
+            "`await server.tool({name: value})` in TypeScript. Find tools with `search`, or "
+            "`actions` here. Chain calls in one program, and return only what you need.",
+            "A failed call raises ToolError, with code, retryable, nearest and signature.",
+            "await parallel(functions, concurrency=n, fail_fast=False), or in TypeScript "
+            "parallel(functions, {concurrency, failFast}), gives {results, errors}.",
+            "await resources.list(server); await resources.read(server, uri) gives "
+            "{content, fragment}.",
+            _name(servers),
+        ]
+    lines.append("await stash.put(key, value), .get(key), .delete(key), .keys() last between runs.")
+    return "\n".join(lines)
+
+
+def _name(servers: Collection[str]) -> str:
+    more = ", and more" if len(servers) > _NAMED_SERVERS else ""
+    return f"Servers: {', '.join(list(servers)[:_NAMED_SERVERS]) or 'none'}{more}."

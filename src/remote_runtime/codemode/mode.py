@@ -1,0 +1,244 @@
+"""The front of code mode."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from remote_runtime import (
+    AbortSignal,
+    ConfigurationError,
+    Limits,
+    LogEntry,
+    RunResult,
+    Runtime,
+    RuntimeClosedError,
+    Session,
+)
+from remote_runtime.codemode import guide, stubs
+from remote_runtime.codemode.audit import Auditor, AuditRecord, AuditTarget
+from remote_runtime.codemode.catalogue import Catalogue
+from remote_runtime.codemode.functions import Functions, FunctionSource
+from remote_runtime.codemode.plugins import load_plugins
+from remote_runtime.codemode.policy import Membership, Policy, strict_groups
+from remote_runtime.codemode.preludes import prelude
+from remote_runtime.codemode.sources import ToolSource
+from remote_runtime.codemode.stash import Stash, StashLimits
+from remote_runtime.codemode.toolbox import Shared, Toolbox
+
+_LANGUAGES = {"python": "python", "typescript": "typescript", "javascript": "typescript"}
+_OWN_NAMES = {"actions", "parallel", "resources", "stash", "HostError", "ToolError"}
+_FREE_CALLS = 10_000  # for `actions` and the stash, which do not come out of the tools' budget
+
+
+class ExecuteOptions(TypedDict, total=False):
+    """As for `Runtime.run`. `limits.calls` is the budget of tool calls and resource reads."""
+
+    inputs: Mapping[str, object] | None
+    files: Mapping[str, Any] | None
+    limits: Limits | None
+    signal: AbortSignal | None
+    on_log: Callable[[LogEntry], Awaitable[object] | object] | None
+
+
+class CodeMode:
+    """Runs programs that call tools. The tools, and their secrets, stay on the host.
+
+    `servers` maps each name to a `ToolSource` or to Python functions. Closing this closes them,
+    and the runtime too unless it was passed in.
+    """
+
+    def __init__(
+        self,
+        servers: Mapping[str, ToolSource | Functions] | None = None,
+        *,
+        runtime: Runtime | None = None,
+        policy: Policy | None = None,
+        stash: StashLimits | None = None,
+        audit: AuditTarget | None = None,
+        secrets: Iterable[str] = (),
+        resource_bytes: int = 2**20,
+    ) -> None:
+        if isinstance(secrets, str) or resource_bytes < 1:
+            raise ConfigurationError("secrets must be a list, and resource_bytes positive")
+        policy = policy or Policy()
+        sources, plugin_secrets = load_plugins()
+        for name, given in (servers or {}).items():
+            if name in sources:
+                raise ConfigurationError(f"the server {name!r} has the name of a plug-in")
+            sources[name] = given if isinstance(given, ToolSource) else FunctionSource(given)
+        self._shared = Shared(
+            catalogue=_catalogue_of(sources, policy),
+            policy=policy,
+            groups=strict_groups(policy, sources),
+            stash=Stash(stash or StashLimits()),
+            secrets=[*secrets, *plugin_secrets],
+            resource_bytes=resource_bytes,
+        )
+        self._runtime, self._owns_runtime = runtime or Runtime(), runtime is None
+        if self._shared.groups and self._runtime.network:
+            raise ConfigurationError(
+                "strict groups cannot hold while programs have the network; give up one of them"
+            )
+        self._auditor = None if audit is None else Auditor(audit)
+        self._closed = False
+
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """What to tell a model about the two tools, `search` and `execute`."""
+        servers = self._shared.catalogue.servers
+        return {"search": guide.for_search(servers), "execute": guide.for_execute(servers)}
+
+    async def execute(
+        self,
+        code: str,
+        *,
+        language: str = "python",
+        client: str | None = None,
+        **options: Unpack[ExecuteOptions],
+    ) -> RunResult:
+        """Run a program with the tools. Clients share neither a stash nor a sandbox."""
+        return await self._run("execute", code, language, client, Membership(), None, options)
+
+    async def search(
+        self,
+        code: str,
+        *,
+        language: str = "python",
+        client: str | None = None,
+        **options: Unpack[ExecuteOptions],
+    ) -> RunResult:
+        """Run a program that has `actions`, and no tool, resource or stash."""
+        return await self._run("search", code, language, client, Membership(), None, options)
+
+    def session(self, *, language: str = "python", client: str | None = None) -> "CodeSession":
+        """Open a session, whose programs keep their variables and their strict group."""
+        session = self._runtime.session(language=_checked(language), tenant=client)
+        return CodeSession(self, session, language, client)
+
+    async def stubs(self, language: str = "python", names: Collection[str] = ("*",)) -> str:
+        """Typed declarations, for a prompt, of the tools that match these patterns."""
+        patterns = [names] if isinstance(names, str) else names
+        entries = await self._shared.catalogue.entries()
+        chosen = (
+            entry
+            for entry in entries
+            if any(name == entry.server or fnmatchcase(entry.name, name) for name in patterns)
+        )
+        return stubs.render(chosen, _checked(language))
+
+    async def aclose(self) -> None:
+        self._closed = True
+        try:
+            if self._owns_runtime:
+                await self._runtime.aclose()
+        finally:
+            self._shared.stash.clear()
+            await asyncio.gather(*(s.aclose() for s in self._shared.catalogue.servers.values()))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _run(
+        self,
+        mode: Literal["execute", "search"],
+        code: str,
+        language: str,
+        client: str | None,
+        member: Membership,
+        session: Session | None,
+        options: ExecuteOptions,
+    ) -> RunResult:
+        if self._closed:
+            raise RuntimeClosedError("this CodeMode is closed; make a new one")
+        if unknown := options.keys() - ExecuteOptions.__optional_keys__:
+            raise TypeError(f"{mode} takes no argument {min(unknown)!r}")
+        language, given = _checked(language), options.get("limits") or Limits()
+        limits = self._runtime.limits.model_copy(update=given.model_dump(exclude_unset=True))
+        toolbox = Toolbox(self._shared, language, client, member, limits.calls)
+        arguments: dict[str, Any] = {
+            **options,
+            "limits": Limits(**{**limits.model_dump(), "calls": limits.calls + _FREE_CALLS}),
+            "bindings": toolbox.bindings() if mode == "execute" else toolbox.search_bindings(),
+            "prelude": prelude(language, limits.parallel_calls),
+        }
+
+        async def audit(outcome: str, phase: str | None) -> None:
+            if self._auditor is not None:
+                record = AuditRecord(
+                    started_at=started_at,
+                    client=client,
+                    mode=mode,
+                    language=language,
+                    code_sha256=hashlib.sha256(code.encode(errors="replace")).hexdigest(),
+                    seconds=time.monotonic() - began,
+                    outcome=outcome,
+                    phase=phase,
+                    events=toolbox.events,
+                )
+                await self._auditor.write(record)
+
+        started_at, began = datetime.now(UTC), time.monotonic()
+        try:
+            if session is not None:
+                result = await session.run(code, **arguments)
+            else:
+                result = await self._runtime.run(
+                    code, language=language, tenant=client, **arguments
+                )
+        except asyncio.CancelledError:
+            await audit("cancelled", None)
+            raise
+        error = result.error
+        await audit(error.kind.value if error else "ok", error.phase.value if error else None)
+        return result
+
+
+class CodeSession:
+    """Made by `CodeMode.session`. Use it with `async with`."""
+
+    def __init__(self, mode: CodeMode, session: Session, language: str, client: str | None) -> None:
+        self._mode = mode
+        self._session = session
+        self._language = language
+        self._client = client
+        self._member = Membership()
+
+    async def execute(self, code: str, **options: Unpack[ExecuteOptions]) -> RunResult:
+        return await self._mode._run(
+            "execute", code, self._language, self._client, self._member, self._session, options
+        )
+
+    async def aclose(self) -> None:
+        await self._session.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def _catalogue_of(sources: Mapping[str, ToolSource], policy: Policy) -> Catalogue:
+    try:
+        catalogue = Catalogue(sources, policy)
+        for server in catalogue.servers.values():
+            if server.alias in _OWN_NAMES:
+                raise ValueError(f"programs have a {server.alias} already; rename that server")
+            if isinstance(server.source, FunctionSource):  # known now, so refused now
+                server.adopt(server.source.listed)
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    return catalogue
+
+
+def _checked(language: str) -> str:
+    if language not in _LANGUAGES:
+        raise ValueError(f"language must be one of {', '.join(_LANGUAGES)}, not {language!r}")
+    return _LANGUAGES[language]

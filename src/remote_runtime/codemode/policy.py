@@ -1,0 +1,95 @@
+"""Which tools a program may call, and which it may not mix."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from remote_runtime import ConfigurationError
+from remote_runtime.codemode.errors import ToolError
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that awaits approval. The names are the server's own, and the arguments are valid."""
+
+    server: str
+    tool: str
+    arguments: Mapping[str, Any]
+    client: str | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """Once a run or session touches one strict group, the other strict groups are closed to it."""
+
+    servers: Sequence[str]
+    mode: Literal["strict", "open"] = "strict"
+
+    def __post_init__(self) -> None:
+        _check_names(self.servers, "a group's servers")
+        if self.mode not in ("strict", "open"):
+            raise ConfigurationError(f'a group\'s mode is "strict" or "open", not {self.mode!r}')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Patterns are `server`, `server.tool`, or either with `*`. Denying wins."""
+
+    allow: Sequence[str] | None = None
+    deny: Sequence[str] = ()
+    approve: Callable[[ToolCall], Awaitable[bool] | bool] | None = None
+    """Asked before each tool call, which goes ahead only on `True`."""
+    groups: Mapping[str, Group] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check_names(self.allow or (), "allow")
+        _check_names(self.deny, "deny")
+        if not all(isinstance(group, Group) for group in self.groups.values()):
+            raise ConfigurationError("groups must map each name to a Group")
+
+    def permits(self, *spellings: str) -> bool:
+        def matches(patterns: Sequence[str]) -> bool:
+            forms = [form for pattern in patterns for form in (pattern, f"{pattern}.*")]
+            return any(fnmatchcase(name, form) for name in spellings for form in forms)
+
+        return (self.allow is None or matches(self.allow)) and not matches(self.deny)
+
+
+def strict_groups(policy: Policy, servers: Collection[str]) -> dict[str, str]:
+    """Map each server that is in a strict group to that group's name."""
+    groups: dict[str, str] = {}
+    for name, group in policy.groups.items():
+        for server in group.servers:
+            if server not in servers:
+                known = ", ".join(servers) or "none"
+                raise ConfigurationError(
+                    f"group {name!r}: no server is {server!r}; there are {known}"
+                )
+            if group.mode == "strict" and groups.setdefault(server, name) != name:
+                raise ConfigurationError(f"the server {server!r} is in two strict groups")
+    return groups
+
+
+class Membership:
+    """The strict group that a run or session has touched."""
+
+    def __init__(self) -> None:
+        self.group: str | None = None
+
+    def join(self, group: str | None, what: str) -> None:
+        """It never waits, so of two concurrent calls exactly one comes first."""
+        if group is not None and self.group not in (None, group):
+            raise ToolError(
+                f"{what} is closed to this program, which has used the strict group {self.group!r}",
+                code="group-closed",
+            )
+        self.group = self.group or group
+
+
+def _check_names(names: object, what: str) -> None:
+    # A bare string would be read as a list of its characters, and so match nothing.
+    if not isinstance(names, list | tuple | set | frozenset) or not all(
+        isinstance(name, str) for name in names
+    ):
+        raise ConfigurationError(f"{what} must be a list of names")

@@ -1,0 +1,56 @@
+"""Finding things by a few words, some of them misspelled."""
+
+import heapq
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
+_NAME_WEIGHT = 3
+_TYPO_WEIGHT = 0.6
+_QUERY_WORDS = 12
+
+
+class Index(Generic[Item]):
+    def __init__(self, documents: Iterable[tuple[Item, str, str]]) -> None:
+        """Each document is an item, its name and the rest of its text."""
+        self._items: list[Item] = []
+        self._postings: dict[str, dict[int, float]] = defaultdict(dict)
+        for place, (item, name, text) in enumerate(documents):
+            self._items.append(item)
+            name_words = _words(name)
+            for word in _words(text):
+                self._postings[word][place] = 1
+            for word in name_words:  # of two names that match, the shorter is the closer
+                self._postings[word][place] = _NAME_WEIGHT + 1 / len(name_words)
+
+    def find(self, query: str, limit: int) -> list[Item]:
+        scores: dict[int, float] = defaultdict(float)
+        for word in list(dict.fromkeys(_words(query[:1000])))[:_QUERY_WORDS]:
+            best: dict[int, float] = {}
+            for known, trust in self._readings(word):
+                postings = self._postings[known]
+                rarity = math.log(1 + len(self._items) / len(postings))
+                for place, weight in postings.items():
+                    best[place] = max(best.get(place, 0), trust * rarity * weight)
+            for place, score in best.items():
+                scores[place] += score
+        ranked = heapq.nsmallest(limit, scores, key=lambda place: (-scores[place], place))
+        return [self._items[place] for place in ranked]
+
+    def _readings(self, word: str) -> list[tuple[str, float]]:
+        if word in self._postings:
+            return [(word, 1)]
+        similar = get_close_matches(word, self._postings, cutoff=0.72)
+        similar += [known for known in self._postings if len(word) > 2 and known.startswith(word)]
+        return [(known, _TYPO_WEIGHT) for known in similar]
+
+
+def _words(text: str) -> list[str]:
+    words = (word.lower() for word in _WORD.findall(text))
+    return [word.removesuffix("s") if len(word) > 3 else word for word in words]

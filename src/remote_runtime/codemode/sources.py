@@ -1,0 +1,75 @@
+"""Where tools come from."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from remote_runtime.codemode.errors import ToolError
+
+_PROBLEMS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    input_schema: Mapping[str, Any] = field(default_factory=dict)
+    """A JSON Schema for the object of its arguments."""
+    output_schema: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Resource:
+    uri: str
+    name: str = ""
+    description: str = ""
+    mime_type: str | None = None
+
+
+class ToolSource(ABC):
+    """A server of tools. Whatever it raises is redacted before a program sees it."""
+
+    secrets: Collection[str] = ()
+    """Values that must never reach a program through an error."""
+    revision: int = 0
+    """Change it to have `tools` asked again."""
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Tool]: ...
+
+    @abstractmethod
+    async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        """The names are the source's own, and the arguments have passed `check`."""
+
+    def check(self, tool: Tool, arguments: dict[str, Any]) -> list[str]:
+        """Return what is wrong with the arguments."""
+        try:
+            from jsonschema.validators import validator_for
+            from referencing import Registry
+        except ImportError:
+            raise ImportError("code mode needs: pip install 'remote-runtime[codemode]'") from None
+
+        schema = dict(tool.input_schema)
+        try:
+            # With a registry of its own, it never fetches a remote `$ref`.
+            validator = validator_for(schema)(schema, registry=Registry())
+            errors = list(islice(validator.iter_errors(arguments), _PROBLEMS_SHOWN))
+        except Exception as error:
+            logging.getLogger("remote_runtime").warning("Bad schema for %s: %r", tool.name, error)
+            return ["the tool's own schema is invalid, so its arguments cannot be checked"]
+        return [
+            f"{'.'.join(map(str, error.absolute_path))}: {error.message[-200:]}".removeprefix(": ")
+            for error in errors
+        ]
+
+    async def resources(self) -> Sequence[Resource]:
+        return ()
+
+    async def read(self, uri: str) -> str | bytes:
+        raise ToolError("this server has no resources", code="unknown-resource")
+
+    async def aclose(self) -> None:
+        return None
