@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from remote_runtime import AbortSignal, Limits, Namespace, Runtime
+from remote_runtime import AbortSignal, CallError, Limits, Namespace, Runtime, identifier_for
 from tests.support.endings import ending
 
 CATCH = "try:\n    {}\nexcept HostError as error:\n    return str(error)"
@@ -263,3 +263,22 @@ async def test_one_runs_hung_functions_do_not_starve_another():
         bindings = {"hang": lambda: signal.abort() or release.wait(), "free": release.set}
         await runtime.run("hang()", bindings=bindings, signal=signal)
         assert (await runtime.run("free()", bindings=bindings)).ok
+
+
+async def test_a_prelude_an_open_namespace_and_error_details(local):
+    async def anything(member, *args):
+        raise CallError(f"no {member}", status=args[0])
+
+    result = await local.run(
+        "try:\n    await get('users')\nexcept HostError as e:\n    print(e, e.status)\n    raise",
+        prelude="async def get(name):\n    return await api[name](404)",
+        bindings={"api": Namespace({}, default=anything)},
+    )
+    assert (result.stdout, result.calls[0].name) == ("no users 404\n", "api.users")
+    assert result.error.traceback.count("File ") == 1
+
+
+@pytest.mark.parametrize("name", ["my-files", "2fa", "class", "new", "", "__x__", "ﬁle", "a b.c"])
+async def test_any_name_can_be_given_a_spelling(local, name):
+    spelled = identifier_for(name)
+    assert (await local.run(f"{spelled}()", bindings={spelled: lambda: 1})).value == 1

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from remote_runtime import Namespace
+from remote_runtime import identifier_for
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._runner import Function
 from remote_runtime.integrations._signatures import Schema, signature
@@ -115,8 +115,4 @@ def _aliases(names: list[str]) -> list[str]:
 
 
 def _is_usable(name: str) -> bool:
-    try:
-        Namespace({}, error_class=name)  # which is held to the rule for every global name
-    except ValueError:
-        return False
-    return True
+    return identifier_for(name) == name
