@@ -11,6 +11,7 @@ _BUILT_IN = {
     "e2b": ("e2b", "E2BProvider"),
     "docker": ("container", "DockerProvider"),
     "podman": ("container", "PodmanProvider"),
+    "kubernetes": ("kubernetes", "KubernetesProvider"),
 }
 
 

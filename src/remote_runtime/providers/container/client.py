@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from remote_runtime.providers.local.process import LocalProcess
 from remote_runtime.providers.seam import STDERR_TAIL_CHARS, ProviderError
@@ -73,6 +73,9 @@ class ClientProcess(LocalProcess):
             for pipe in self._pipes:
                 self._close_pipe(pipe)
 
+    def end_input(self) -> None:
+        self._close_pipe(self._stdin)
+
     def _read_stderr(self) -> None:
         if self._on_stderr is None or self._stderr.closed:
             super()._read_stderr()
@@ -91,7 +94,7 @@ class Client:
     variables: Mapping[str, str | None]
     """Laid over the host's environment. `None` takes a variable away."""
 
-    def with_variables(self, variables: Mapping[str, str]) -> "Client":
+    def with_variables(self, variables: Mapping[str, str]) -> Self:
         return replace(self, variables={**self.variables, **variables})
 
     def start(self, *arguments: str, on_stderr: Listener | None = None) -> ClientProcess:
@@ -103,6 +106,7 @@ class Client:
         self,
         *arguments: str,
         data: bytes = b"",
+        end_input: bool = False,
         seconds: float = _ANSWER_SECONDS,
         on_stdout: Listener | None = None,
         on_stderr: Listener | None = None,
@@ -115,6 +119,8 @@ class Client:
             async with asyncio.timeout(seconds):
                 with suppress(ProviderError):  # it has ended early, and its status will say why
                     await process.write(data)
+                if end_input:
+                    process.end_input()
                 while chunk := await process.read():
                     (on_stdout or output.extend)(chunk)
                     if len(output) > _MOST_OUTPUT_BYTES:

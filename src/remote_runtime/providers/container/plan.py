@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from remote_runtime.providers.container import scripts
+from remote_runtime.providers.container import scripts, sizing
 from remote_runtime.providers.container.dialects import Facts
 from remote_runtime.providers.container.engine import LABEL, Engine
 from remote_runtime.providers.container.image import Image
@@ -13,10 +13,6 @@ from remote_runtime.providers.seam import ProviderError, SandboxSpec
 USER = "65534:65534"
 SCRATCH = "/tmp"
 
-_FULL_RUNS = 4
-"""How many runs may be at their limits at once before the container's ceilings are met."""
-_RUNNER_BYTES, _RUNNER_DISK_BYTES = 512 * 2**20, 64 * 2**20
-_SPARE_PIDS = 512  # threads count too, and a Node process has about ten
 _PROXIES = [
     spell(f"{scheme}_proxy")
     for scheme in ("http", "https", "ftp", "all", "no")
@@ -38,21 +34,19 @@ class Plan:
 
     @property
     def scratch_bytes(self) -> int:
-        return 2 * self.spec.disk_bytes + _RUNNER_DISK_BYTES
+        return sizing.scratch_bytes(self.spec)
 
     @property
     def memory_bytes(self) -> int:
-        # A tmpfs is charged as memory.
-        needed = _FULL_RUNS * self.spec.memory_bytes + self.scratch_bytes + _RUNNER_BYTES
-        return self.settings.memory_bytes or needed
+        return self.settings.memory_bytes or sizing.memory_bytes(self.spec)
 
     @property
     def pids(self) -> int:
-        return self.settings.pids or _FULL_RUNS * self.spec.processes + _SPARE_PIDS
+        return self.settings.pids or sizing.pids(self.spec)
 
     @property
     def cpus(self) -> float:
-        return round(min(self.settings.cpus or _FULL_RUNS, self.facts.cpus), 2)
+        return round(min(self.settings.cpus or sizing.cpus(self.spec), self.facts.cpus), 2)
 
     @property
     def grants(self) -> list[str]:

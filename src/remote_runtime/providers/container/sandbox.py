@@ -45,21 +45,24 @@ class ContainerSandbox(Sandbox):
         reply.checked(f"writing {name}")
 
     async def spawn(self, argv: Sequence[str]) -> Process:
-        return ContainerProcess(self._engine.client, self.id, self.python, argv)
+        return ContainerProcess(self._engine.client, [self.id, self.python], argv)
 
 
 class ContainerProcess(Process):
     """The client's status may be its own, and its death ends nothing, hence the launcher."""
 
-    def __init__(self, client: Client, container_id: str, python: str, argv: Sequence[str]) -> None:
+    _stdin_option = "--interactive"
+
+    def __init__(self, client: Client, python: Sequence[str], argv: Sequence[str]) -> None:
+        """`python` is what follows `exec` to run Python in the container."""
         nonce = os.urandom(8).hex()
         token = f"launch-{nonce}"
         self._client = client
         self._report = re.compile(rf"{token} (-?\d+)\n")
-        self._killer = [container_id, python, *scripts.arguments(scripts.KILL, nonce)]
+        self._killer = [*python, *scripts.arguments(scripts.KILL, nonce)]
         self._terminated = False
         launcher = scripts.arguments(scripts.LAUNCH, token, *argv)
-        self._process = client.start("exec", "--interactive", container_id, python, *launcher)
+        self._process = client.start("exec", self._stdin_option, *python, *launcher)
 
     async def read(self) -> bytes:
         return await self._process.read()

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from remote_runtime.limits import PositiveCount, Seconds, Size
 
 # A leading hyphen would be read as an option.
-_Word = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")]
+Word = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")]
 
 
 class _Settings(BaseModel):
@@ -15,7 +15,7 @@ class _Settings(BaseModel):
 
 
 class ImageSettings(_Settings):
-    image: _Word = "python:3.13-slim"
+    image: Word = "python:3.13-slim"
 
 
 class CommandSettings(_Settings):
@@ -25,8 +25,8 @@ class CommandSettings(_Settings):
 class ContainerSettings(_Settings):
     pull: bool = True
     pull_seconds: Seconds = 1800
-    runtime: _Word | None = None
-    python: _Word = "python3"
+    runtime: Word | None = None
+    python: Word = "python3"
     memory_bytes: Annotated[Size, Field(ge=64 * 2**20)] | None = None
     cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
     pids: PositiveCount | None = None

@@ -15,8 +15,13 @@ _PAUSE_SECONDS = 0.05
 _DYING_SECONDS = 5
 
 
-async def wait_out(name: str, seconds: float) -> bool:
-    """Return whether there was no such client, or it ended by itself within `seconds`."""
+async def wait_out(name: str, seconds: float, argument: str | None = None) -> bool:
+    """Return whether there was no such client, or it ended by itself within `seconds`.
+
+    It is known by the mark and by one of its arguments, which is `--name=…` unless given.
+    """
+    # The mark alone is inherited by helpers that others share, such as ssh's master.
+    signs = {"cmdline": argument or f"--name={name}", "environ": f"{MARK}={name}"}
     try:
         os.close(os.pidfd_open(os.getpid()))
     except (AttributeError, OSError):
@@ -26,7 +31,7 @@ async def wait_out(name: str, seconds: float) -> bool:
     # Twice, since a process shows no environment for a moment as it executes another program.
     while empty_looks < 2:
         with ExitStack() as stack:
-            handles = _open_clients(name, stack)
+            handles = _open_clients(signs, stack)
             empty_looks = 0 if handles else empty_looks + 1
             if not await _end_by(deadline, handles):
                 by_itself = False
@@ -40,22 +45,20 @@ async def wait_out(name: str, seconds: float) -> bool:
     return by_itself
 
 
-def _open_clients(name: str, stack: ExitStack) -> list[int]:
+def _open_clients(signs: dict[str, str], stack: ExitStack) -> list[int]:
     handles = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(ProcessLookupError):
-            if _is_client(pid, name):
+            if _is_client(pid, signs):
                 handle = os.pidfd_open(int(pid))
                 stack.callback(os.close, handle)
                 # Asked again, since the pid may have changed hands before it was opened.
-                if _is_client(pid, name):
+                if _is_client(pid, signs):
                     handles.append(handle)
     return handles
 
 
-def _is_client(pid: str, name: str) -> bool:
-    # The mark alone is inherited by helpers that others share, such as ssh's master.
-    signs = {"cmdline": f"--name={name}", "environ": f"{MARK}={name}"}
+def _is_client(pid: str, signs: dict[str, str]) -> bool:
     try:
         return all(
             sign.encode() in Path("/proc", pid, file).read_bytes().split(b"\0")

@@ -1,0 +1,20 @@
+# All that the host needs, in the namespace that holds the sandboxes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: remote-runtime
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, delete]
+  # Over WebSockets, an exec begins as a GET.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+  # In a Role, this reaches the Role's own namespace alone. Its UID tells one cluster from another.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]

@@ -1,0 +1,121 @@
+"""What a pod is to be, and whether admission left it so."""
+
+import math
+from typing import Any
+
+from remote_runtime.providers.container import scripts, sizing
+from remote_runtime.providers.container.engine import LABEL
+from remote_runtime.providers.container.plan import SCRATCH
+from remote_runtime.providers.kubernetes.settings import KubernetesSettings
+from remote_runtime.providers.seam import SandboxSpec
+
+CONTAINER = "sandbox"
+
+_NOBODY = 65534
+_GRACE_SECONDS = 3
+
+_INIT = """
+import _thread, os, signal, time
+
+def stop_when_told():
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid:
+        pass  # sent from inside the pod
+    try:
+        if os.getpid() == 1:
+            os.kill(-1, signal.SIGKILL)
+            time.sleep(60)  # the pod stays for its grace period, so the host can read why it ended
+    finally:
+        os._exit(0)
+
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+_thread.start_new_thread(stop_when_told, ())
+"""
+"""A pod has no init, so the watchdog also reaps orphans, and ends all runs when told to stop."""
+
+
+def folder(spec: SandboxSpec) -> str:
+    return f"{SCRATCH}/{spec.name}"
+
+
+def labels(spec: SandboxSpec) -> dict[str, str]:
+    return {LABEL: "sandbox", f"{LABEL}/network": "granted" if spec.network else "denied"}
+
+
+def pod(spec: SandboxSpec, settings: KubernetesSettings, image: str) -> dict[str, Any]:
+    main = scripts.arguments(_INIT + scripts.WATCHDOG, folder(spec), str(spec.setup_seconds))
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "imagePullPolicy": settings.pull_policy,
+        "command": [settings.python, *main],
+        "workingDir": "/",
+        "resources": _resources(spec, settings),
+        "volumeMounts": [{"name": "scratch", "mountPath": SCRATCH}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _NOBODY,
+            "runAsGroup": _NOBODY,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    scratch = {"medium": "Memory", "sizeLimit": str(sizing.scratch_bytes(spec))}
+    optional = {
+        "runtimeClassName": settings.runtime_class,
+        "nodeSelector": settings.node_selector,
+        "imagePullSecrets": settings.pull_secret and [{"name": settings.pull_secret}],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": spec.name, "labels": labels(spec)},
+        "spec": {
+            "containers": [container],
+            "volumes": [{"name": "scratch", "emptyDir": scratch}],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": math.ceil(settings.lifetime_seconds),
+            "terminationGracePeriodSeconds": _GRACE_SECONDS,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            **{name: value for name, value in optional.items() if value},
+        },
+    }
+
+
+def _resources(spec: SandboxSpec, settings: KubernetesSettings) -> dict[str, Any]:
+    memory = settings.memory_bytes or sizing.memory_bytes(spec)
+    cpus = settings.cpus or sizing.cpus(spec)
+    return {
+        "limits": {"memory": str(memory), "cpu": f"{round(1000 * cpus)}m"},
+        "requests": {
+            "memory": str(min(settings.memory_request_bytes, memory)),
+            "cpu": f"{round(1000 * min(settings.cpu_request, cpus))}m",
+        },
+    }
+
+
+def mismatches(asked: Any, admitted: Any) -> list[str]:
+    """What the cluster's admission added or took away that would weaken the walls."""
+    wanted, found = asked["spec"], admitted["spec"]
+    own, (container, *sidecars) = wanted["containers"][0], found["containers"]
+    security = container.get("securityContext") or {}
+    shared = ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace")
+    faults = {
+        "it has other containers": sidecars or found.get("initContainers"),
+        "it has other volumes": [set(v) for v in found["volumes"]] != [{"name", "emptyDir"}],
+        "it is given secrets": container.get("envFrom")
+        or any("secretKeyRef" in entry.get("valueFrom", ()) for entry in container.get("env", ())),
+        "it shares namespaces": any(map(found.get, shared)),
+        "its security context differs": security.get("privileged")
+        or any(security.get(name) != value for name, value in own["securityContext"].items()),
+        "its runtime class differs": "runtimeClassName" in wanted
+        and found.get("runtimeClassName") != wanted["runtimeClassName"],
+        "it has no deadline": not found.get("activeDeadlineSeconds"),
+        "it has lost its label": LABEL not in admitted["metadata"].get("labels", ()),
+    }
+    return [fault for fault, is_present in faults.items() if is_present]

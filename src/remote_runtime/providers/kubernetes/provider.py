@@ -1,0 +1,189 @@
+"""The Kubernetes provider: check, create, inspect, wait."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from remote_runtime.configuration import configure
+from remote_runtime.providers.container import stragglers
+from remote_runtime.providers.container.client import NoAnswerError, reading
+from remote_runtime.providers.container.settings import ImageSettings
+from remote_runtime.providers.kubernetes import manifest, network, status
+from remote_runtime.providers.kubernetes.cluster import Cluster
+from remote_runtime.providers.kubernetes.sandbox import PodSandbox
+from remote_runtime.providers.kubernetes.settings import KubernetesSettings
+from remote_runtime.providers.seam import (
+    Locator,
+    Provider,
+    ProviderError,
+    Sandbox,
+    SandboxSpec,
+    UncertainCreateError,
+)
+
+_FROM_STDIN = "--filename=-"
+_REFUSAL = re.compile(
+    r"^Error from server \((Forbidden|Invalid|BadRequest|NotFound|TooManyRequests)\)"
+    r'|^The (Pod|pods) ".*" is invalid|^error: You must be logged in'
+    r'|admission webhook ".*" denied the request',
+    re.MULTILINE,
+)
+_SHARE_FOR_STARTING = 0.95
+"""Of `setup_seconds`, so that the pod's own state is reported before the host gives up."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    spec: SandboxSpec
+    cluster: Cluster
+    policies: Sequence[Any]
+
+    def check_network(self, labels: Mapping[str, str]) -> None:
+        if not self.spec.network:
+            network.check_cut_off(self.policies, labels, self.cluster.kubectl.namespace)
+
+
+class KubernetesProvider(Provider):
+    """A pod for each sandbox, in whichever cluster `kubectl` reaches."""
+
+    name = "kubernetes"
+
+    def __init__(
+        self,
+        *,
+        image: str | None = None,
+        command: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        namespace: str | None = None,
+        pull_policy: str | None = None,
+        pull_secret: str | None = None,
+        python: str | None = None,
+        runtime_class: str | None = None,
+        node_selector: Mapping[str, str] | str | None = None,
+        memory_bytes: int | str | None = None,
+        cpus: float | None = None,
+        memory_request_bytes: int | str | None = None,
+        cpu_request: float | None = None,
+        schedule_seconds: float | str | None = None,
+        lifetime_seconds: float | str | None = None,
+        pin: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Nothing is started or looked up yet.
+
+        Args:
+            image: It needs Python 3.9 or later, and Node for TypeScript.
+            command: The name or path of `kubectl`.
+            context, namespace: By default the kubeconfig's, or those of the pod that this runs in.
+            pull_policy, pull_secret: The pod's `imagePullPolicy`, and a registry's Secret by name.
+            python: The name or path of Python in the image.
+            runtime_class: A RuntimeClass of the cluster's, such as gVisor's or Kata's.
+            node_selector: Labels that the pod's node must have.
+            memory_bytes, cpus: Ceilings for a whole pod, which many runs share.
+            memory_request_bytes, cpu_request: What the scheduler reserves for a pod.
+            schedule_seconds: How long a pod may stay unschedulable.
+            lifetime_seconds: The cluster ends a pod at this age, whatever it is doing.
+            pin: From a `Locator`, to reach the cluster that another process used.
+        """
+        self._image = configure(ImageSettings, {"image": image}).image
+        arguments = {
+            "command": command,
+            "context": context,
+            "namespace": namespace,
+            "pull_policy": pull_policy,
+            "pull_secret": pull_secret,
+            "python": python,
+            "runtime_class": runtime_class,
+            "node_selector": node_selector,
+            "memory_bytes": memory_bytes,
+            "cpus": cpus,
+            "memory_request_bytes": memory_request_bytes,
+            "cpu_request": cpu_request,
+            "schedule_seconds": schedule_seconds,
+            "lifetime_seconds": lifetime_seconds,
+        }
+        self._settings = configure(KubernetesSettings, arguments, group=self.name)
+        self._located = Cluster.located(pin) if pin else None
+        self._plans: dict[str, _Plan] = {}
+        self._cut_short: set[str] = set()
+
+    async def prepare(self, spec: SandboxSpec) -> Locator:
+        return (await self._plan(spec)).cluster.locator()
+
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        deadline = asyncio.get_running_loop().time() + _SHARE_FOR_STARTING * spec.setup_seconds
+        plan = self._plans.get(spec.name)
+        if plan is None or plan.spec != spec:
+            plan = await self._plan(spec)
+        asked = manifest.pod(spec, self._settings, self._image)
+        answer = await self._ask_for_pod(plan, asked)
+        with reading("the description of the pod"):
+            admitted = json.loads(answer)
+            if broken := manifest.mismatches(asked, admitted):
+                raise ProviderError(
+                    f"isolation is not available: the cluster changed the pod: {'; '.join(broken)}."
+                    " Exempt the namespace from the admission webhook that does this"
+                )
+            plan.check_network(admitted["metadata"]["labels"])  # admission may have added some
+        kubectl = plan.cluster.kubectl
+        await status.wait_until_running(
+            kubectl, spec.name, deadline=deadline, schedule_seconds=self._settings.schedule_seconds
+        )
+        sandbox = PodSandbox(kubectl, spec, self._settings)
+        await sandbox.survey()
+        return sandbox
+
+    async def wait_out_create(self, name: str, seconds: float) -> bool:
+        # The cluster may carry on with a create whose client was killed here.
+        return await stragglers.wait_out(name, seconds, _FROM_STDIN) and name not in self._cut_short
+
+    async def list(self) -> Sequence[str]:
+        return await (await self._cluster()).names()
+
+    async def destroy(self, name: str) -> None:
+        plan = self._plans.get(name)
+        await (plan.cluster if plan else await self._cluster()).remove(name)
+        self._plans.pop(name, None)
+
+    async def _cluster(self) -> Cluster:
+        return self._located or await Cluster.at_hand(self._settings)
+
+    async def _plan(self, spec: SandboxSpec) -> _Plan:
+        if spec.read_only:
+            raise ProviderError(
+                "a pod cannot be granted this machine's folders: leave `read_only` empty, and put "
+                "the data in the image or pass it through `files`"
+            )
+        cluster = await self._cluster()
+        plan = _Plan(spec, cluster, [] if spec.network else await cluster.network_policies())
+        plan.check_network(manifest.labels(spec))
+        self._plans[spec.name] = plan
+        return plan
+
+    async def _ask_for_pod(self, plan: _Plan, pod: Mapping[str, Any]) -> str:
+        name = plan.spec.name
+        kubectl = plan.cluster.kubectl.with_variables({stragglers.MARK: name})
+        try:
+            reply = await kubectl.call(
+                "create",
+                _FROM_STDIN,
+                "--validate=false",  # the server validates; the client would first fetch a schema
+                "--output=json",
+                data=json.dumps(pod).encode(),
+                end_input=True,
+                seconds=plan.spec.setup_seconds,
+            )
+        except asyncio.CancelledError:
+            self._cut_short.add(name)
+            raise
+        except NoAnswerError as error:
+            self._cut_short.add(name)
+            raise UncertainCreateError(str(error)) from None
+        if reply.status > 0 and _REFUSAL.search(reply.errors):
+            raise ProviderError(f"the cluster refused the pod: {reply.complaint}")
+        if reply.status:
+            raise UncertainCreateError(f"the cluster did not confirm the pod: {reply.complaint}")
+        return reply.output

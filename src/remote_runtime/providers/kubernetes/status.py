@@ -1,0 +1,128 @@
+"""Following a pod, and reading the cluster's reasons from it."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from remote_runtime.providers.container.client import reading
+from remote_runtime.providers.kubernetes.cluster import Kubectl
+from remote_runtime.providers.seam import ProviderError, SandboxGoneError
+
+_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
+_EXPLAINING_SECONDS = 6
+
+
+async def wait_until_running(
+    kubectl: Kubectl, name: str, *, deadline: float, schedule_seconds: float
+) -> None:
+    """Fail once the cluster says that it cannot start, or at `deadline` on the loop's clock."""
+    loop = asyncio.get_running_loop()
+    unscheduled = None
+    try:
+        async with (
+            asyncio.timeout_at(deadline) as limit,
+            aclosing(_follow(kubectl, name)) as states,
+        ):
+            async for pod in states:
+                with reading("the pod's status"):
+                    if why := _ending(pod) or _obstacle(pod):
+                        raise ProviderError(f"the pod {name} did not start: {why}")
+                    if pod["status"]["phase"] == "Running":
+                        return
+                    earlier, unscheduled = unscheduled, _condition(pod, "PodScheduled", "False")
+                if not unscheduled:
+                    limit.reschedule(deadline)
+                elif not earlier:
+                    limit.reschedule(min(deadline, loop.time() + schedule_seconds))
+    except TimeoutError:
+        if unscheduled:
+            raise ProviderError(
+                f"the pod {name} was not scheduled: {unscheduled} (to wait for an autoscaler, "
+                "raise REMOTE_RUNTIME_KUBERNETES_SCHEDULE_SECONDS)"
+            ) from None
+        raise ProviderError(
+            f"the pod {name} was still starting at the end of setup_seconds, perhaps pulling its "
+            f"image: see `kubectl events --namespace={kubectl.namespace} --for=pod/{name}`"
+        ) from None
+
+
+async def explain_loss(kubectl: Kubectl, name: str) -> SandboxGoneError | None:
+    """Why the pod has ended, if it has. A node reports that a little after the processes die."""
+    try:
+        with suppress(TimeoutError):
+            async with (
+                asyncio.timeout(_EXPLAINING_SECONDS),
+                aclosing(_follow(kubectl, name)) as pods,
+            ):
+                async for pod in pods:
+                    with reading("the pod's status"):
+                        if why := _ending(pod):
+                            return SandboxGoneError(f"the pod {name} has ended: {why}")
+    except SandboxGoneError as error:
+        return error
+    except ProviderError:
+        pass
+    return None
+
+
+async def _follow(kubectl: Kubectl, name: str) -> AsyncGenerator[Any]:
+    """Yield the pod as it is and at each change. It ends only by raising."""
+    # By a selector, a watch that begins after the deletion would wait for ever.
+    watch = ("get", f"pod/{name}", "--watch", "--output-watch-events", "--output=json")
+    while True:
+        process, rest = kubectl.start(*watch), b""
+        try:
+            while data := await process.read():
+                *lines, rest = (rest + data).split(b"\n")
+                for line in lines:
+                    with reading("the pod's status"):
+                        event = json.loads(line)
+                        kind, pod = event["type"], event["object"]
+                    if kind != "ERROR":
+                        yield pod
+                    if kind == "DELETED":
+                        raise SandboxGoneError(f"the pod {name} was deleted")
+            status = await process.wait()
+        finally:
+            await process.kill()
+        if "(NotFound)" in process.stderr_tail:
+            raise SandboxGoneError(f"the pod {name} was deleted")
+        if status:
+            raise ProviderError(f"watching the pod {name} failed: {process.stderr_tail.strip()}")
+        await asyncio.sleep(0.2)  # a server may close a watch at any time
+
+
+def _ending(pod: Any) -> str | None:
+    status = pod["status"]
+    if status.get("reason") and status["phase"] == "Failed":
+        return _said(status)
+    if disruption := _condition(pod, "DisruptionTarget", "True"):
+        return disruption
+    if pod["metadata"].get("deletionTimestamp"):
+        return "it was deleted"
+    if ended := _container_state(pod).get("terminated"):
+        return f"{_said(ended)} (status {ended['exitCode']})"
+    return status["phase"] if status["phase"] in ("Failed", "Succeeded") else None
+
+
+def _obstacle(pod: Any) -> str | None:
+    waiting = _container_state(pod).get("waiting") or {}
+    return _said(waiting) if waiting.get("reason") not in (None, *_ON_ITS_WAY) else None
+
+
+def _container_state(pod: Any) -> Any:
+    containers = pod["status"].get("containerStatuses")
+    return containers[0]["state"] if containers else {}
+
+
+def _condition(pod: Any, kind: str, state: str) -> str | None:
+    for condition in pod["status"].get("conditions") or ():
+        if (condition["type"], condition["status"]) == (kind, state):
+            return _said(condition) or kind
+    return None
+
+
+def _said(record: Any) -> str:
+    return ": ".join(filter(None, map(record.get, ("reason", "message")))).strip()[:1000]

@@ -1,0 +1,5 @@
+from remote_runtime.testing import ProviderConformance
+
+
+class TestRealCluster(ProviderConformance):
+    pass
