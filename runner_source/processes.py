@@ -62,6 +62,13 @@ def proportional_bytes(process: Process) -> int:
     return fresh.resident_bytes if fresh else 0
 
 
+def memory_bytes() -> int:
+    """All that this sandbox has: the machine's memory, or its own ceiling if that is lower."""
+    ceilings = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    figures = [int(text) for text in map(_read, ceilings) if text.strip().isdigit()]
+    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES, *figures])
+
+
 def out_of_memory_kills() -> int:
     """How many processes the kernel has killed for this sandbox's own memory ceiling."""
     for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):

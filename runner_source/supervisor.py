@@ -18,6 +18,7 @@ from remote_runtime.protocol.frames import (
     pack_fields,
     unpack_fields,
 )
+from runner_source import processes
 from runner_source.confinement.walls import Walls
 from runner_source.run import Run
 from runner_source.worker.contract import Kind
@@ -47,7 +48,11 @@ class Supervisor:
         os.set_blocking(_STDIN, False)
         os.set_blocking(_STDOUT, False)
         self._loop.add_reader(_STDIN, self._read)
-        hello = pack_fields(version=PROTOCOL_VERSION, isolation=self._walls.names)
+        hello = pack_fields(
+            version=PROTOCOL_VERSION,
+            isolation=self._walls.names,
+            memory_bytes=processes.memory_bytes(),
+        )
         self._outbox.send_control(FrameType.HELLO, 0, hello)
         self._workers.restock()
         self._beat()

@@ -16,6 +16,7 @@ from remote_runtime.results import (
 )
 from remote_runtime.runtime import Runtime
 from remote_runtime.session import RuntimeClosedError, Session
+from remote_runtime.stats import RuntimeStats
 from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "RunResult",
     "Runtime",
     "RuntimeClosedError",
+    "RuntimeStats",
     "Session",
     "SyncRunHandle",
     "SyncRuntime",

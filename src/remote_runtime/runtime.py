@@ -18,6 +18,7 @@ from remote_runtime.providers.seam import Provider
 from remote_runtime.results import RunResult
 from remote_runtime.session import RuntimeClosedError, Session, StepOptions
 from remote_runtime.settings import Settings
+from remote_runtime.stats import RuntimeStats, total
 
 
 class RuntimeOptions(TypedDict, total=False):
@@ -31,6 +32,12 @@ class RuntimeOptions(TypedDict, total=False):
     session_idle_seconds: float | None
     setup_seconds: float | None
     heartbeat_seconds: float | None
+    min_sandboxes: int | None
+    max_sandboxes: int | None
+    runs_per_sandbox: int | None
+    sandbox_max_runs: int | None
+    sandbox_idle_seconds: float | None
+    sandbox_max_seconds: float | None
     max_concurrent_runs: int | None
     max_queued_runs: int | None
     queue_seconds: float | None
@@ -178,6 +185,10 @@ class Runtime:
             settings = configure(Settings, {**dict(settings), "session_idle_seconds": idle_seconds})
         return Session(self._engine, first, bindings, settings.session_idle_seconds)
 
+    def stats(self) -> RuntimeStats:
+        """What is going on now, and counts since the runtime was made."""
+        return total(engine.stats() for _, engine in self._own_engines())
+
     async def aclose(self) -> None:
         """End the live runs, and wait until every sandbox is gone. It may be called again."""
         self._closed = True
@@ -192,6 +203,7 @@ class Runtime:
 
     async def __aenter__(self) -> Self:
         self._check_open()
+        self._engine()  # which starts the warm minimum
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -5,7 +5,15 @@ import os
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
 
 from remote_runtime.limits import Count, PositiveCount, Seconds
 
@@ -76,7 +84,20 @@ class Settings(StateSettings):
     session_idle_seconds: Seconds = 900
     setup_seconds: Seconds = 60
     heartbeat_seconds: Seconds = 5
+    min_sandboxes: Count = 0
+    max_sandboxes: PositiveCount = Field(default=32, validate_default=True)
+    runs_per_sandbox: PositiveCount = 64
+    sandbox_max_runs: PositiveCount | None = None
+    sandbox_idle_seconds: Seconds = 240
+    sandbox_max_seconds: Seconds = 3000
     max_concurrent_runs: PositiveCount = 64
     max_queued_runs: Count = 10_000
     queue_seconds: Seconds = 300
     host_threads: PositiveCount = 64
+
+    @field_validator("max_sandboxes")
+    @classmethod
+    def _holds_the_minimum(cls, maximum: int, fields: ValidationInfo) -> int:
+        if maximum < fields.data.get("min_sandboxes", 0):
+            raise ValueError("must be at least min_sandboxes")
+        return maximum

@@ -12,6 +12,7 @@ from remote_runtime.providers.seam import Provider
 from remote_runtime.results import RunResult
 from remote_runtime.runtime import RunOptions, Runtime, RuntimeOptions, SessionOptions
 from remote_runtime.session import RuntimeClosedError, Session, StepOptions
+from remote_runtime.stats import RuntimeStats
 
 
 class SyncRuntime:
@@ -61,6 +62,10 @@ class SyncRuntime:
         self._open_server()
         return SyncSession(self._runtime.session(**options), self)
 
+    def stats(self) -> RuntimeStats:
+        """As `Runtime.stats`."""
+        return self._runtime.stats()
+
     def close(self) -> None:
         """End the live runs, and wait until every sandbox is gone. It may be called again."""
         server = self._server()
@@ -69,7 +74,7 @@ class SyncRuntime:
         atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
-        self._open_server()
+        self._open_server().call(self._runtime.__aenter__)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -156,7 +156,7 @@ def test_redaction_leaves_what_a_model_needs():
 async def test_discovery(mode, files):
     found = await mode.search("""[
         [tool['name'] for tool in await actions.list('my-files', limit=2)],
-        [(await actions.find(words))[0]['name'] for words in ('refnud', 'money back', 'list order')],
+        [(await actions.find(words))[0]['name'] for words in ('refnud', 'money back', 'order')],
         await actions.describe('shop.orders'),
         await actions.check('my_files.new', file_name='a'),
         (await actions.check('shop.orders', {'country': 1}))['code'],

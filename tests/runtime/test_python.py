@@ -149,7 +149,7 @@ async def test_on_log_is_live_and_can_neither_stall_nor_fail_a_run(local, caplog
     assert caplog.text.count("on_log raised") == 1
 
 
-async def test_many_runs_share_one_sandbox_without_mixing(runtime):
+async def test_many_runs_at_once_do_not_mix(runtime):
     code = "print(n)\nawait echo(n)"
 
     async def echo(n):
@@ -159,7 +159,6 @@ async def test_many_runs_share_one_sandbox_without_mixing(runtime):
         *(runtime.run(code, inputs={"n": n}, bindings={"echo": echo}) for n in range(100))
     )
     assert [(r.value, r.stdout) for r in results] == [(n, f"{n}\n") for n in range(100)]
-    assert len({result.usage.sandbox_id for result in results}) == 1
 
 
 async def test_the_hosts_interpreter_and_packages_are_used(local):

@@ -4,21 +4,19 @@ A single task owns that whole life, so no caller's cancellation can leave half a
 """
 
 import asyncio
-import os
+import logging
 from contextlib import suppress
 from typing import Any
 
-from remote_runtime.host import bundle
+from remote_runtime.host import bundle, telemetry
 from remote_runtime.host.channel import Channel, describe
 from remote_runtime.host.custody import Custody
 from remote_runtime.host.threads import HostThreads
-from remote_runtime.limits import Limits
 from remote_runtime.ownership.ledger import LedgerError
 from remote_runtime.protocol.endings import Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.frames import PROTOCOL_VERSION, FrameType, pack_fields
 from remote_runtime.protocol.values import well_formed
 from remote_runtime.providers.seam import (
-    NAME_PREFIX,
     Locator,
     Process,
     Provider,
@@ -31,6 +29,8 @@ from remote_runtime.settings import Settings
 _TERMINATE_SECONDS = 5
 _RUNNER_WALLS = ("unconfined", "mount-namespace", "landlock", "seccomp")
 
+_logger = logging.getLogger("remote_runtime")
+
 
 class _SetupFailedError(Exception):
     pass
@@ -38,28 +38,16 @@ class _SetupFailedError(Exception):
 
 class Berth:
     def __init__(
-        self,
-        provider: Provider,
-        settings: Settings,
-        limits: Limits,
-        tenant: str | None,
-        threads: HostThreads,
+        self, provider: Provider, settings: Settings, spec: SandboxSpec, threads: HostThreads
     ) -> None:
         loop = asyncio.get_running_loop()
         self.ready: asyncio.Future[Channel | Failure] = loop.create_future()
         self.isolation: tuple[str, ...] = ()
+        self.memory_bytes: int | None = None
+        self.was_cancelled = False
         self._provider = provider
         self._settings = settings
-        self._spec = SandboxSpec(
-            name=NAME_PREFIX + os.urandom(8).hex(),
-            tenant=tenant,
-            network=settings.network,
-            read_only=settings.read_only,
-            setup_seconds=settings.setup_seconds,
-            memory_bytes=limits.memory_bytes,
-            processes=limits.processes,
-            disk_bytes=limits.disk_bytes,
-        )
+        self._spec = spec
         self.custody = Custody(provider, self._spec, settings.state_dir, threads)
         self._phase, self._step = Phase.SETUP, "creating the sandbox"
         self._sandbox: Sandbox | None = None
@@ -107,12 +95,20 @@ class Berth:
 
     async def _own(self) -> str | None:
         try:
-            # Cancellation comes only from an event loop that is shutting down. Clean up even then.
-            with suppress(asyncio.CancelledError):
+            with telemetry.span("setup", provider=self._provider.name) as span:
                 outcome = await self._set_up()
-                self.ready.set_result(outcome)
-                if isinstance(outcome, Channel):
-                    await self._unless_unwanted(outcome.broken)
+                span.finish(ok=isinstance(outcome, Channel), sandbox_id=self.custody.sandbox_id)
+            self.ready.set_result(outcome)
+            if isinstance(outcome, Channel):
+                _logger.info("Sandbox %s is ready", self.custody.sandbox_id)
+                await self._unless_unwanted(outcome.broken)
+                how = "was lost" if outcome.broken.done() else "is retired"
+                _logger.info("Sandbox %s %s", self.custody.sandbox_id, how)
+            else:
+                _logger.info("A sandbox could not be set up: %s", outcome.message)
+        except asyncio.CancelledError:
+            # It comes only from an event loop that is shutting down. Clean up even then.
+            self.was_cancelled = True
         finally:
             self._retired = True
             if not self.ready.done():
@@ -207,6 +203,8 @@ class Berth:
             raise _SetupFailedError(
                 f"the runner speaks protocol {version!r:.20}, and the host {PROTOCOL_VERSION}"
             )
+        memory = fields.get("memory_bytes")
+        self.memory_bytes = memory if type(memory) is int and 0 < memory < 2**53 else None
         claimed = fields.get("isolation")
         return tuple(w for w in _RUNNER_WALLS if isinstance(claimed, list) and w in claimed)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remote_runtime.bindings import CallError, is_async
+from remote_runtime.host import telemetry
 from remote_runtime.host.arguments import means_keywords
 from remote_runtime.host.request import Request
 from remote_runtime.host.threads import HostThreads
@@ -39,6 +40,8 @@ _CANCEL_SECONDS = 1
 class _Entry:
     name: str
     began: float = field(default_factory=time.monotonic)
+    bound_name: str = ""
+    """As much of `name` as the host chose, since a program could put anything in the rest."""
     is_on_a_thread: bool = False
     record: CallRecord | None = None
 
@@ -157,15 +160,23 @@ class HostCalls:
                 table = self._request.bindings
                 if (function := table.functions.get((name, member))) is None:
                     if member and name in table.defaults:
+                        entry.bound_name = name
                         return functools.partial(table.defaults[name], member, *args, **kwargs)
                     members = [m for n, m in table.functions if n == name and m]
                     raise LookupError(no_such_function(name[:200], member or "", members))
+                entry.bound_name = entry.name
                 if self._request.language == "typescript" and means_keywords(function, args):
                     args, kwargs = [], args[0]
                 return functools.partial(function, *args, **kwargs)
         raise LookupError("the call is malformed")
 
     async def _make(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
+        with telemetry.span("call", function=entry.bound_name) as span:
+            await self._answer(call_id, entry, invoke)
+            outcome = entry.settle("cancelled").outcome
+            span.finish(ok=outcome == "ok", outcome=outcome)
+
+    async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
         try:
             value = invoke() if is_async(invoke) else await self._on_a_thread(entry, invoke)

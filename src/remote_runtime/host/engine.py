@@ -1,18 +1,26 @@
 """All of a runtime that belongs to one event loop: its live runs, sessions and sandboxes."""
 
 import asyncio
+import logging
+import os
+import time
 import weakref
+from collections import Counter
 
-from remote_runtime.host.pool import Admission, Pool
+from remote_runtime.host import telemetry
+from remote_runtime.host.admission import Admission
+from remote_runtime.host.berth import Berth
+from remote_runtime.host.pool import Pool
 from remote_runtime.host.request import Request
 from remote_runtime.host.run import Facilities, Run
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
-from remote_runtime.providers.seam import Provider
+from remote_runtime.providers.seam import NAME_PREFIX, Provider, SandboxSpec
 from remote_runtime.results import RunResult
 from remote_runtime.settings import Settings
+from remote_runtime.stats import RuntimeStats
 
 _CANCELLED = Failure(ErrorKind.ABORT, Phase.ABORT, "the calling task was cancelled")
 _DISPOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the runtime was closed during the run")
@@ -20,19 +28,44 @@ _SESSION_CLOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the session was clos
 _LEDGER_THREADS = 2
 _THREADS_IN_ALL = 16  # times as many as one run may have
 
+_logger = logging.getLogger("remote_runtime")
+
 
 class Engine:
     def __init__(self, provider: Provider, settings: Settings, limits: Limits) -> None:
         # Apart from the host functions' threads, so that hung ones cannot hold up a cleanup.
         self._ledger_threads = HostThreads(_LEDGER_THREADS)
         self.live: dict[Run, asyncio.Task[RunResult]] = {}
+        self._endings: Counter[str] = Counter()
+
+        def make_berth(is_assigned: bool, tenant: str | None) -> Berth:
+            name = NAME_PREFIX + os.urandom(8).hex()
+            spec = SandboxSpec(
+                name=name,
+                # A warm sandbox could go to anyone, so its provider must take it for no one's.
+                tenant=tenant if is_assigned else name,
+                network=settings.network,
+                read_only=settings.read_only,
+                setup_seconds=settings.setup_seconds,
+                memory_bytes=limits.memory_bytes,
+                processes=limits.processes,
+                disk_bytes=limits.disk_bytes,
+            )
+            return Berth(provider, settings, spec, self._ledger_threads)
+
         self._shared = Facilities(
             settings,
             provider.name,
-            Admission(settings.max_concurrent_runs, settings.max_queued_runs),
-            Pool(provider, settings, limits, self._ledger_threads),
+            Admission(settings.max_concurrent_runs, settings.max_queued_runs, provider.has_room),
+            Pool(
+                settings,
+                make_berth,
+                own_memory=not provider.shares_memory,
+                on_empty=self.release_threads,
+            ),
             HostThreads(settings.host_threads * _THREADS_IN_ALL),
         )
+        self._shared.pool.dispatch()
         self._sessions: weakref.WeakSet[SessionState] = weakref.WeakSet()
         self._closings: set[asyncio.Task[None]] = set()
         self._disposal: asyncio.Task[None] | None = None
@@ -41,7 +74,7 @@ class Engine:
         run = Run(request, self._shared, session)
         if self._disposal is not None:
             run.stop(_DISPOSED)
-        self.live[run] = asyncio.create_task(run.execute())
+        self.live[run] = asyncio.create_task(self._observe(run))
         self.live[run].add_done_callback(lambda _: self.live.pop(run))
         return run
 
@@ -79,9 +112,38 @@ class Engine:
             self._disposal = asyncio.create_task(self._finish_disposal())
         await asyncio.shield(self._disposal)
 
+    def stats(self) -> RuntimeStats:
+        admission, pool = self._shared.admission, self._shared.pool
+        sandboxes, idle = pool.sizes
+        return RuntimeStats(
+            running=admission.running,
+            queued=admission.waiting,
+            sandboxes=sandboxes,
+            idle_sandboxes=idle,
+            sandboxes_started=pool.started,
+            setups_failed=pool.failed,
+            endings=dict(self._endings),
+        )
+
     def release_threads(self) -> None:
         self._shared.threads.close()
         self._ledger_threads.close()
+
+    async def _observe(self, run: Run) -> RunResult:
+        known = {"provider": self._shared.provider_name, "language": run.request.language}
+        began = time.monotonic()
+        with telemetry.span("run", **known) as span:
+            result = await run.execute()
+            ending = result.error.kind.value if result.error else "ok"
+            known |= {"ending": ending, "phase": result.error.phase.value if result.error else ""}
+            span.finish(ok=result.ok, sandbox_id=result.usage.sandbox_id, **known)
+        seconds = time.monotonic() - began
+        self._endings[ending] += 1
+        telemetry.record_run(run.queue_seconds, seconds, **known)
+        _logger.debug(
+            "A run ended as %s in %s after %.3f s", ending, result.usage.sandbox_id, seconds
+        )
+        return result
 
     async def _finish_disposal(self) -> None:
         await self._wind_up(list(self.live.values()), list(self._sessions))

@@ -8,14 +8,16 @@ import asyncio
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
-from remote_runtime.host import opening
+from remote_runtime.host import opening, telemetry
+from remote_runtime.host.admission import Admission
 from remote_runtime.host.berth import Berth
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.channel import Channel
 from remote_runtime.host.conversation import Conversation
 from remote_runtime.host.log_feed import LogFeed
-from remote_runtime.host.pool import Admission, Pool
+from remote_runtime.host.pool import Place, Pool
 from remote_runtime.host.progress import Progress
 from remote_runtime.host.request import Cargo, Request
 from remote_runtime.host.session import SessionState
@@ -27,6 +29,8 @@ from remote_runtime.protocol.values import well_formed
 from remote_runtime.results import LogEntry, RunError, RunResult, Usage
 from remote_runtime.settings import Settings
 
+_SANDBOXES_TRIED = 3
+_LOOK_AGAIN_SECONDS = 1
 _AFRESH = "earlier variables and files are gone"
 
 # Host functions inherit this, so a run that one of them starts can tell that it is nested.
@@ -50,11 +54,12 @@ class Run:
         self.session = session
         self.loss: str | None = None
         """Why the session's state was lost, if this run's result is the one to say so."""
+        self.queue_seconds = 0.0
         self._shared = shared
         self._loop = asyncio.get_running_loop()
         self._state = RunState(request.limits.model_dump())
         self._progress = Progress(self._state)
-        self._stopped: asyncio.Future[None] = self._loop.create_future()
+        self._stopped: asyncio.Future[Failure] = self._loop.create_future()
         self._cargo = request.cargo
         self._feed: LogFeed | None = None
         self._berth: Berth | None = None
@@ -66,7 +71,7 @@ class Run:
         """End the run from outside, unless it has an ending already."""
         self._progress.fail(failure)
         if not self._stopped.done():
-            self._stopped.set_result(None)
+            self._stopped.set_result(failure)
 
     def abort(self, reason: str) -> None:
         """As `stop`, but from any thread."""
@@ -84,8 +89,10 @@ class Run:
                 self._progress.fail(self._cargo.refusal)
             elif await self._take_session_turn(held) and await self._take_place(held):
                 compiled = await self._compile()
-                if not self._progress.has_ended() and (channel := await self._board(held)):
-                    await self._converse(channel, compiled)
+                for attempts_left in reversed(range(_SANDBOXES_TRIED)):
+                    await self._try_a_sandbox(compiled)
+                    if not (attempts_left and self._start_over()):
+                        break
         if self._feed is not None:
             await self._feed.close(hurry=self._stopped)
         return self._result()
@@ -117,17 +124,29 @@ class Run:
     async def _queue(self, admission: Admission, seconds: float | None, held: ExitStack) -> bool:
         if self._progress.has_ended():
             return False
-        settings = self._shared.settings
-        if (ticket := admission.request()) is None:
-            why = f"{settings.max_queued_runs} runs are waiting already (max_queued_runs)"
-        else:
-            held.callback(admission.release, ticket)
-            if await self._progress.reach(ticket, seconds):
-                return True
-            why = f"no run made room within {settings.queue_seconds:g} s (queue_seconds)"
-        message = f"there is no capacity: {why}; try again later, or raise max_concurrent_runs"
+        ticket = admission.request(self.request.tenant)
+        held.callback(admission.release, ticket)
+        if not await self._wait_in_line(ticket.admitted, seconds):
+            self._overload(f"no run made room within {seconds} s (queue_seconds)")
+        elif not ticket.admitted.result():
+            waiting = self._shared.settings.max_queued_runs
+            self._overload(f"{waiting} runs are waiting already (max_queued_runs)")
+        return not self._progress.has_ended()
+
+    async def _wait_in_line(self, turn: asyncio.Future[Any], seconds: float | None) -> bool:
+        if turn.done():
+            return not self._progress.has_ended()
+        began, provider = self._loop.time(), self._shared.provider_name
+        telemetry.count_queued(1, provider)
+        try:
+            return await self._progress.reach(turn, seconds)
+        finally:
+            telemetry.count_queued(-1, provider)
+            self.queue_seconds += self._loop.time() - began
+
+    def _overload(self, why: str) -> None:
+        message = f"there is no capacity: {why}; try again later, or give the runtime more"
         self._progress.fail(Failure(ErrorKind.OVERLOADED, Phase.SETUP, message))
-        return False
 
     async def _compile(self) -> Program | None:
         if self.request.language != "typescript":
@@ -143,33 +162,58 @@ class Run:
             return compiled
         return None
 
-    async def _board(self, held: ExitStack) -> Channel | None:
-        """Wait for a sandbox with a live runner. One that died while idle is replaced."""
+    async def _try_a_sandbox(self, compiled: Program | None) -> None:
         progress, session = self._progress, self.session
-        while True:
-            berth = (session and session.berth) or self._shared.pool.berth_for(self.request.tenant)
-            self._berth, was_idle = berth, berth.ready.done()
-            with ExitStack() as place:
-                berth.enter()
-                place.callback(berth.leave)
-                if not await progress.reach(berth.ready):
-                    return None
-                if isinstance(channel := berth.ready.result(), Failure):
-                    progress.fail(channel)
-                    return None
-                if not channel.broken.done() and not await progress.reach(berth.renewed()):
-                    return None
+        if progress.has_ended():
+            return
+        if session is not None and session.place is not None:
+            place = session.place
+            place.hold()
+        else:
+            place = self._shared.pool.request(self.request.tenant, self.request.limits.memory_bytes)
+        try:
+            if not await self._wait_for(place):
+                return
+            self._berth = place.berth
+            assert place.berth is not None
+            if isinstance(channel := place.granted.result(), Failure):
+                progress.fail(channel)
+            elif channel.broken.done() or await progress.reach(place.berth.renewed()):
                 if not channel.broken.done():
-                    held.push(place.pop_all())
-                    return channel
-            if session is not None:
-                session.lose(f"its sandbox was lost: {channel.broken.result()}")
-            if not was_idle:
+                    await self._converse(place, channel, compiled)
+                    return
                 progress.fail(infrastructure_failure(Phase.STREAM, channel.broken.result()))
-                return None
+                if session is not None:
+                    session.lose(f"its sandbox was lost: {channel.broken.result()}")
+        finally:
+            place.release()
 
-    async def _converse(self, channel: Channel, compiled: Program | None) -> None:
-        request, session, shared, berth = self.request, self.session, self._shared, self._berth
+    async def _wait_for(self, place: Place) -> bool:
+        seconds = self._shared.settings.queue_seconds
+        left = max(0.0, seconds - self.queue_seconds)
+        while not await self._wait_in_line(place.granted, left) and not self._progress.has_ended():
+            if not self._shared.pool.is_starting_for(place.tenant):  # which has its own deadline
+                self._overload(f"no sandbox came free within {seconds} s (max_sandboxes)")
+            left = _LOOK_AGAIN_SECONDS
+        return not self._progress.has_ended()
+
+    def _start_over(self) -> bool:
+        """If the sandbox died before it had the whole program, forget that it was ever tried."""
+        failure = self._state.ending.failure if self._state.ending else None
+        talk = self._conversation
+        if failure is None or failure.phase != Phase.STREAM:
+            return False
+        if talk is not None and (talk.delivered or (self.session is not None and talk.announced)):
+            return False
+        self._state = RunState(self.request.limits.model_dump())
+        self._progress, self._conversation = Progress(self._state), None
+        self._cargo = self.request.cargo
+        if self._stopped.done():
+            self._progress.fail(self._stopped.result())
+        return True
+
+    async def _converse(self, place: Place, channel: Channel, compiled: Program | None) -> None:
+        request, session, shared, berth = self.request, self.session, self._shared, place.berth
         assert berth is not None
         if session is not None:
             self._cargo = session.undelivered + self._cargo
@@ -178,7 +222,7 @@ class Run:
         if self._cargo.refusal is not None:
             self._progress.fail(self._cargo.refusal)
             return
-        if request.on_log is not None:
+        if request.on_log is not None and self._feed is None:
             self._feed = LogFeed(request.on_log)
         talk = self._conversation = Conversation(
             self._progress,
@@ -194,9 +238,9 @@ class Run:
             shared.settings.setup_seconds,
         )
         if session is not None and talk.announced:
-            self._settle_session(session, berth, channel)
+            self._settle_session(session, place, channel)
 
-    def _settle_session(self, session: SessionState, berth: Berth, channel: Channel) -> None:
+    def _settle_session(self, session: SessionState, place: Place, channel: Channel) -> None:
         state = self._state
         assert state.ending is not None
         session.undelivered = Cargo()
@@ -209,7 +253,7 @@ class Run:
         if state.started:  # one that never started has not shown what starting afresh means
             session.unreported_loss = None
         if state.kept:
-            session.keep(berth, channel, has_run=state.started)
+            session.keep(place, channel, has_run=state.started)
             if state.started and not state.ending.by_program:
                 self._state_notes.append("The run was interrupted. The session's state was kept.")
             return
@@ -218,7 +262,7 @@ class Run:
             self._state_notes.append(
                 f"The session's process ended with this run, so its state is lost: {_AFRESH}."
             )
-        session.note_death()
+        session.forget()
 
     def _result(self) -> RunResult:
         state, berth, talk = self._state, self._berth, self._conversation

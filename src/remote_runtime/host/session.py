@@ -5,9 +5,9 @@ import itertools
 from typing import Any
 
 from remote_runtime.host import conversation, opening
-from remote_runtime.host.berth import Berth
+from remote_runtime.host.admission import Admission
 from remote_runtime.host.channel import Channel
-from remote_runtime.host.pool import Admission
+from remote_runtime.host.pool import Place
 from remote_runtime.host.request import Cargo, Request
 from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
 
@@ -21,7 +21,7 @@ class SessionState:
         self.turns = Admission(1, max_queued_runs)
         self.token = next(_tokens)
         """How the supervisor knows the worker."""
-        self.berth: Berth | None = None
+        self.place: Place | None = None
         self.undelivered = Cargo()
         """That of runs whose source was refused. It goes with the next, as if they had started."""
         self.has_state = False
@@ -38,17 +38,18 @@ class SessionState:
             self.lose("the host was unresponsive for too long")
 
     def end_run(self) -> None:
-        if self.berth is not None:
+        if self.place is not None:
             reason = f"it expired after {self._idle_seconds:g} s idle (session_idle_seconds)"
             self._timer = asyncio.get_running_loop().call_later(
                 self._idle_seconds, self.lose, reason
             )
 
-    def keep(self, berth: Berth, channel: Channel, *, has_run: bool) -> None:
+    def keep(self, place: Place, channel: Channel, *, has_run: bool) -> None:
         self.has_state = self.has_state or has_run
-        if self.berth is None:
-            self.berth, self._channel = berth, channel
-            berth.enter()
+        if self.place is None:
+            self.place, self._channel = place, channel
+            place.is_a_sessions = True
+            place.hold()
             channel.broken.add_done_callback(self._on_broken)
 
     def lose(self, reason: str | None) -> None:
@@ -57,24 +58,21 @@ class SessionState:
             self.unreported_loss = reason
         if self._timer is not None:
             self._timer.cancel()
-        if self.berth is not None and self._channel is not None:
-            self._channel.broken.remove_done_callback(self._on_broken)
-            task = asyncio.create_task(self._release(self.berth, self._channel, self.token))
+        if self.place is not None and self._channel is not None:
+            self.place.hold()
+            task = asyncio.create_task(self._release(self.place, self._channel, self.token))
             self._releases.add(task)
             task.add_done_callback(self._releases.discard)
-        self._forget()
+        self.forget()
 
-    def _forget(self) -> None:
-        self.berth = self._channel = None
+    def forget(self) -> None:
+        """The worker is gone, or is on its way out."""
+        if self.place is not None and self._channel is not None:
+            self._channel.broken.remove_done_callback(self._on_broken)
+            self.place.release()
+        self.place = self._channel = None
         self.has_state = False
         self.token = next(_tokens)
-
-    def note_death(self) -> None:
-        """The worker is known to be gone, and the run that saw it go will say so."""
-        if self.berth is not None and self._channel is not None:
-            self._channel.broken.remove_done_callback(self._on_broken)
-            self.berth.leave()
-        self._forget()
 
     async def close(self) -> None:
         self.lose(None)
@@ -82,10 +80,10 @@ class SessionState:
             await asyncio.wait(self._releases)
 
     def _on_broken(self, broken: asyncio.Future[str]) -> None:
-        if self.turns.is_idle:
+        if not self.turns.running:
             self.lose(f"its sandbox was lost: {broken.result()}")
 
-    async def _release(self, berth: Berth, channel: Channel, token: int) -> None:
+    async def _release(self, place: Place, channel: Channel, token: int) -> None:
         """End the worker, by way of a run that is killed before it has a program."""
         clean: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
@@ -106,8 +104,8 @@ class SessionState:
                 timeout=conversation.CLEANUP_SECONDS,
                 return_when=asyncio.FIRST_COMPLETED,
             )
-            if not (clean.done() and clean.result()):
-                berth.retire()
+            if not (clean.done() and clean.result()) and place.berth is not None:
+                place.berth.retire()
         finally:
             channel.release(lane)
-            berth.leave()
+            place.release()

@@ -13,21 +13,22 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
+_Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 
 class HostThreads:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = (
-            queue.SimpleQueue()
-        )
+        self._jobs: _Jobs = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished: set[Future[Any]] = set()
 
     def run(self, function: Callable[[], Value]) -> asyncio.Future[Value]:
         """Cancelling the future withdraws a function that has not started."""
         if len(self._unfinished) >= len(self._threads) < self._limit:
-            thread = threading.Thread(target=self._work, name="remote-runtime-call", daemon=True)
+            thread = threading.Thread(
+                target=self._work, args=[self._jobs], name="remote-runtime-call", daemon=True
+            )
             thread.start()
             self._threads.append(thread)
         future: Future[Value] = Future()
@@ -39,14 +40,16 @@ class HostThreads:
 
     def close(self) -> None:
         """Let each thread go once it is free. Wait for them unless some function still runs."""
-        for _ in self._threads:
-            self._jobs.put(None)
+        threads, jobs = self._threads, self._jobs
+        self._threads, self._jobs = [], queue.SimpleQueue()
+        for _ in threads:
+            jobs.put(None)
         if not self._unfinished:
-            for thread in self._threads:
+            for thread in threads:
                 thread.join()
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
+    def _work(self, jobs: _Jobs) -> None:
+        while job := jobs.get():
             future, function = job
             if future.set_running_or_notify_cancel():
                 try:

@@ -138,6 +138,13 @@ class Provider(ABC):
     name: str
     """Reported as `usage.provider`."""
 
+    shares_memory: bool = False
+    """True if its sandboxes all draw on one machine's memory, so that another gives no more."""
+
+    def has_room(self, running: int) -> bool:
+        """Whether to start another run beside these. It must be quick. If not, the run waits."""
+        return True
+
     async def prepare(self, spec: SandboxSpec) -> Locator | None:
         """Do what is slow but leaves nothing behind, and say how to find the sandbox later.
 

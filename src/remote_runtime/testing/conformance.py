@@ -215,7 +215,7 @@ class ProviderConformance(LifecycleConformance):
     async def test_tenants_are_kept_apart_and_nothing_is_left(self, provider: Provider) -> None:
         before = set(await provider.list())
         async with Runtime(provider) as runtime:
-            results = await asyncio.gather(*(runtime.run("1", tenant=name) for name in "aba"))
+            results = [await runtime.run("1", tenant=name) for name in "aba"]
         first, other, second = (result.raise_for_error().usage.sandbox_id for result in results)
         assert first == second != other
         assert set(await provider.list()) <= before

@@ -41,11 +41,16 @@ class FakeProcess(Process):
     """Call its methods from a script, or from the event loop that the runtime is on."""
 
     def __init__(
-        self, argv: Sequence[str], faults: Faults, script_for: Callable[[FakeProgram], Script]
+        self,
+        argv: Sequence[str],
+        faults: Faults,
+        script_for: Callable[[FakeProgram], Script],
+        memory_bytes: int | None,
     ) -> None:
         self.argv = list(argv)
         self.status: int | None = None
         self._faults = faults
+        self._hello = pack_fields(version=PROTOCOL_VERSION, memory_bytes=memory_bytes)
         self._script_for = script_for
         self._changed = asyncio.Event()
         self._exited = asyncio.Event()
@@ -147,7 +152,7 @@ class FakeProcess(Process):
         except Exception as error:
             self.exit(1, stderr=str(error))
         else:
-            self._outbox.send_control(FrameType.HELLO, 0, pack_fields(version=PROTOCOL_VERSION))
+            self._outbox.send_control(FrameType.HELLO, 0, self._hello)
 
     def _feed(self, run: _Run, data: bytes) -> None:
         run.lane.acknowledge(len(data))

@@ -34,7 +34,10 @@ class FakeSandbox(Sandbox):
 
     async def spawn(self, argv: Sequence[str]) -> FakeProcess:
         await self._take("spawn")
-        self.processes.append(FakeProcess(argv, self._provider._faults, self._provider._script_for))
+        maker = self._provider
+        self.processes.append(
+            FakeProcess(argv, maker._faults, maker._script_for, maker.memory_bytes)
+        )
         return self.processes[-1]
 
     async def keep_alive(self) -> float | None:
@@ -53,11 +56,17 @@ class FakeProvider(Provider):
     name = "fake"
 
     def __init__(
-        self, *scripts: Script, default: Script | None = None, renew_seconds: float | None = None
+        self,
+        *scripts: Script,
+        default: Script | None = None,
+        renew_seconds: float | None = None,
+        memory_bytes: int | None = None,
     ) -> None:
         self.programs: list[FakeProgram] = []
         self.sandboxes: list[FakeSandbox] = []
         self.renew_seconds = renew_seconds
+        self.memory_bytes = memory_bytes
+        """What each sandbox says that it has, which decides how many runs it is given."""
         self._scripts: deque[Script] = deque()
         self._default = default or _no_script
         self._faults = Faults()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers.local import bubblewrap, visibility
+from remote_runtime.providers.local import bubblewrap, headroom, visibility
 from remote_runtime.providers.local.process import LocalProcess
 from remote_runtime.providers.seam import (
     Enclosure,
@@ -21,6 +21,8 @@ from remote_runtime.providers.seam import (
 )
 
 _EXIT_SECONDS = 10
+_RESERVE_BYTES = 128 * 2**20
+_YOUNG_RUN_BYTES = 8 * 2**20
 
 
 class _Settings(BaseModel):
@@ -62,9 +64,17 @@ class _LocalSandbox(Sandbox):
 
 
 class _FolderProvider(Provider):
+    shares_memory = True
+
     def __init__(self, *, folder: str | os.PathLike[str] | None = None) -> None:
         self._folder = folder
         self._sandboxes: dict[str, _LocalSandbox] = {}
+
+    def has_room(self, running: int) -> bool:
+        # Runs that have only just been let in have not yet taken their share.
+        needed = _RESERVE_BYTES + running * _YOUNG_RUN_BYTES
+        has_disk = headroom.free_disk_bytes(self._parent()) > _RESERVE_BYTES
+        return has_disk and headroom.free_memory_bytes() > needed
 
     async def prepare(self, spec: SandboxSpec) -> Locator:
         return Locator(options={"folder": self._parent()}, outlives_host=False)

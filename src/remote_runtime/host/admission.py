@@ -1,0 +1,85 @@
+"""When a run may start.
+
+A bounded number go at once, and a bounded number wait. Each tenant waits in a line of its own, and
+a free place goes to the tenant that has the fewest going.
+"""
+
+import asyncio
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+
+_LOOK_AGAIN_SECONDS = 0.1
+
+
+class Ticket:
+    def __init__(self, tenant: str | None) -> None:
+        self.tenant = tenant
+        self.admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        """False if there is no room for it to wait in."""
+
+
+class Admission:
+    def __init__(
+        self, max_running: int, max_waiting: int, has_room: Callable[[int], bool] = lambda _: True
+    ) -> None:
+        self.running = 0
+        self.waiting = 0
+        self._max_running = max_running
+        self._max_waiting = max_waiting
+        self._has_room = has_room
+        self._going: Counter[str | None] = Counter()
+        # Tenants are in the order in which they were last served, which breaks ties.
+        self._lines: dict[str | None, OrderedDict[Ticket, None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def request(self, tenant: str | None = None) -> Ticket:
+        ticket = Ticket(tenant)
+        self._lines.setdefault(tenant, OrderedDict())[ticket] = None
+        self.waiting += 1
+        self._advance()
+        if self.waiting > self._max_waiting:
+            # From the longest line, so that one tenant's flood cannot shut the others out.
+            line = max(self._lines.values(), key=lambda line: (len(line), ticket in line))
+            refused = next(reversed(line))
+            self._leave_line(refused)
+            refused.admitted.set_result(False)
+        return ticket
+
+    def release(self, ticket: Ticket) -> None:
+        if not ticket.admitted.done():
+            self._leave_line(ticket)
+        elif ticket.admitted.result():
+            self.running -= 1
+            self._going[ticket.tenant] -= 1
+            if not self._going[ticket.tenant]:
+                del self._going[ticket.tenant]
+        self._advance()
+
+    def _advance(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        while self._lines and self.running < self._max_running:
+            # One run may always go, or a machine that is short for other reasons would run none.
+            if self.running and not self._has_room(self.running):
+                loop = asyncio.get_running_loop()
+                self._timer = loop.call_later(_LOOK_AGAIN_SECONDS, self._advance)
+                return
+            tenant = self._next_tenant()
+            line = self._lines[tenant] = self._lines.pop(tenant)
+            ticket = next(iter(line))
+            self._leave_line(ticket)
+            self.running += 1
+            self._going[tenant] += 1
+            ticket.admitted.set_result(True)
+
+    def _next_tenant(self) -> str | None:
+        for tenant in self._lines:  # few can have runs going, so this ends early
+            if tenant not in self._going:
+                return tenant
+        return min(self._lines, key=self._going.__getitem__)
+
+    def _leave_line(self, ticket: Ticket) -> None:
+        del self._lines[ticket.tenant][ticket]
+        self.waiting -= 1
+        if not self._lines[ticket.tenant]:
+            del self._lines[ticket.tenant]

@@ -1,0 +1,43 @@
+"""How much memory and disk this machine has left."""
+
+import math
+import os
+from contextlib import suppress
+
+# A container's own ceiling, under each version of cgroups, and the cache that it could give back.
+_CGROUPS = (
+    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
+    (
+        "memory/memory.limit_in_bytes",
+        "memory/memory.usage_in_bytes",
+        "memory/memory.stat",
+        "total_inactive_file",
+    ),
+)
+
+
+def free_memory_bytes() -> float:
+    """Infinite where it cannot be told."""
+    free = math.inf
+    with suppress(OSError, ValueError):
+        free = _figure("/proc/meminfo", "MemAvailable:") * 1024
+    for *names, cache in _CGROUPS:
+        limit, used, details = (f"/sys/fs/cgroup/{name}" for name in names)
+        with suppress(OSError, ValueError):
+            if (ceiling := _figure(limit)) < 2**60:
+                free = min(free, ceiling - _figure(used) + _figure(details, cache))
+    return free
+
+
+def free_disk_bytes(folder: str) -> float:
+    try:
+        status = os.statvfs(folder)
+    except OSError:  # making the sandbox will say what is wrong with it
+        return math.inf
+    return status.f_bavail * status.f_frsize
+
+
+def _figure(path: str, label: str | None = None) -> int:
+    with open(path) as file:
+        words = file.read().split()
+    return int(words[0 if label is None else words.index(label) + 1])
