@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from remote_runtime.cli.doctor import doctor
+from remote_runtime.cli.mcp import mcp
 from remote_runtime.cli.ownership import gc, ps
 from remote_runtime.cli.run import run
 
@@ -35,5 +36,5 @@ def _options(
     """Run model-written code in a sandbox, with functions that stay on the host."""
 
 
-for command in (run, ps, gc, doctor):
+for command in (run, mcp, ps, gc, doctor):
     app.command()(command)

@@ -1,0 +1,10 @@
+"""MCP in both directions: servers as code mode's tools, and code mode as a server."""
+
+from remote_runtime.integrations._extras import needs_extra
+
+with needs_extra("mcp"):
+    from remote_runtime.integrations.mcp.config import Config, read_config
+    from remote_runtime.integrations.mcp.serving import serve
+    from remote_runtime.integrations.mcp.source import McpServer
+
+__all__ = ["Config", "McpServer", "read_config", "serve"]

@@ -1,0 +1,137 @@
+"""One life of a connection to a server, held by a task that no caller can cancel."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Self
+
+import anyio
+import anyio.abc
+from mcp import Client, MCPError, types
+from mcp.client import Transport
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.message import SessionMessage
+
+from remote_runtime.codemode import ToolError
+from remote_runtime.integrations.mcp.transports import Reader, Streams
+
+_logger = logging.getLogger("remote_runtime")
+_RELISTEN_SECONDS = 5
+
+
+class Connection:
+    def __init__(self, transport: Transport, seconds: float, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._client: Client | None = None
+        self._failure = ("unavailable", "the connection was closed")
+        self._settled, self._ended = asyncio.Event(), asyncio.Event()
+        # Not `Task.cancel`, which would pass through the shield around the SDK's shutdown.
+        self._opening = anyio.CancelScope()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._give_up, seconds)
+        self.task = asyncio.create_task(self._hold(transport))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended.is_set()
+
+    async def client(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            code, reason = self._failure
+            raise ToolError(f"could not connect: {reason}", code=code, retryable=True)
+        return self._client
+
+    def end(self) -> None:
+        """Begin to close it. `task` is done when it has closed."""
+        self._ended.set()
+        if self._client is None:
+            self._opening.cancel()
+
+    def _give_up(self, seconds: float) -> None:
+        self._failure = ("timeout", f"no answer within {seconds:g} s")
+        self.end()
+        self._settled.set()
+
+    async def _hold(self, transport: Transport) -> None:
+        # A result that strays from its schema is still the only word on a call that has run.
+        client = Client(
+            self._watched(transport),
+            message_handler=self._hear,
+            cache=None,
+            validate_tool_results=False,
+        )
+        try:
+            with self._opening:
+                async with client, anyio.create_task_group() as group:
+                    await group.start(self._listen, client)
+                    self._timer.cancel()
+                    self._client = client
+                    self._settled.set()
+                    await self._ended.wait()
+                    group.cancel_scope.cancel()
+        except Exception as error:
+            cause: BaseException = error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            self._failure = ("unavailable", str(cause) or type(cause).__name__)
+            _logger.debug("A connection to an MCP server failed", exc_info=True)
+        finally:
+            self._timer.cancel()
+            self._ended.set()
+            self._settled.set()
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._on_change()
+
+    async def _listen(self, client: Client, *, task_status: anyio.abc.TaskStatus[None]) -> None:
+        """Servers of the newer protocol announce changes only to those who subscribe."""
+        tools = client.server_capabilities.tools
+        is_first = True
+        while tools is not None and tools.list_changed:
+            with suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
+                async with client.listen(tools_list_changed=True) as changes:
+                    if is_first:
+                        task_status.started()
+                    else:
+                        self._on_change()  # any change in the gap went unheard
+                    is_first = False
+                    async for _ in changes:
+                        self._on_change()
+            if is_first:
+                break
+            await anyio.sleep(_RELISTEN_SECONDS)
+        if is_first:
+            task_status.started()
+
+    @asynccontextmanager
+    async def _watched(self, transport: Transport) -> AsyncIterator[Streams]:
+        async with transport as (reader, writer):
+            yield _Watched(reader, self._ended.set), writer
+
+
+class _Watched:
+    """Tells when a stream ends, so that a death between calls costs no call."""
+
+    def __init__(self, reader: Reader, on_end: Callable[[], None]) -> None:
+        self._reader, self._on_end = reader, on_end
+
+    async def receive(self) -> SessionMessage | Exception:
+        return await self._reader.receive()
+
+    async def aclose(self) -> None:
+        self._on_end()
+        await self._reader.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> SessionMessage | Exception:
+        return await anext(self._reader)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

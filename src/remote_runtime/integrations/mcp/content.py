@@ -1,0 +1,72 @@
+"""What a server sends, as the plain values that a program gets."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mcp import types
+
+from remote_runtime.codemode import Tool, ToolError
+
+_Contents = types.TextResourceContents | types.BlobResourceContents
+
+
+def tool_from(listed: types.Tool) -> Tool:
+    schema = listed.output_schema
+    if schema is not None and wraps_result(listed):
+        definitions = {key: part for key, part in schema.items() if key in ("$defs", "definitions")}
+        schema = {**definitions, **schema["properties"]["result"]}
+    return Tool(listed.name, listed.description or listed.title or "", listed.input_schema, schema)
+
+
+def wraps_result(tool: types.Tool) -> bool:
+    """Whether `result` is a box that the server's framework made, and no field of the author's."""
+    schema: Mapping[str, Any] = tool.output_schema or {}
+    properties = schema.get("properties")
+    if not isinstance(properties, dict) or [*properties] != ["result"]:
+        return False
+    # The official SDK's box is bare, or named after the function. An author's class has a title.
+    is_bare = schema.keys() - {"$defs"} == {"type", "properties", "required"}
+    is_generated = is_bare or re.fullmatch(r"[a-z_]\w*Output", str(schema.get("title")))
+    is_marked = schema.get("x-fastmcp-wrap-result") is True
+    return isinstance(properties["result"], dict) and bool(is_generated or is_marked)
+
+
+def value_of(result: types.CallToolResult, tool: types.Tool | None) -> object:
+    if result.is_error:
+        texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+        raise ToolError("\n".join(texts) or str(result.structured_content or "it gave no reason"))
+    if (data := result.structured_content) is not None:
+        is_boxed = tool and wraps_result(tool) and isinstance(data, dict) and [*data] == ["result"]
+        return data["result"] if is_boxed else data
+    parts = [_part(block) for block in result.content]
+    if len(parts) <= 1:
+        return parts[0] if parts else None
+    return "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
+
+
+def joined(contents: Sequence[_Contents]) -> str | bytes:
+    parts = [_content(part) for part in contents]
+    if all(isinstance(part, str) for part in parts):
+        return "\n".join(map(str, parts))
+    return b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+
+
+def _content(part: _Contents) -> str | bytes:
+    if isinstance(part, types.TextResourceContents):
+        return part.text
+    return base64.b64decode(part.blob)
+
+
+def _part(block: types.ContentBlock) -> object:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        data = base64.b64decode(block.data)
+        return {"type": block.type, "mime_type": block.mime_type, "data": data}
+    if isinstance(block, types.EmbeddedResource):
+        held = block.resource
+        about = {"type": block.type, "uri": held.uri, "mime_type": held.mime_type}
+        return {**about, "data": _content(held)}
+    return {"type": block.type, "uri": block.uri, "mime_type": block.mime_type, "name": block.name}

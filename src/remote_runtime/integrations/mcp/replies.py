@@ -1,0 +1,59 @@
+"""A run's result, as the reply to a client."""
+
+import base64
+from typing import Any
+
+from mcp import types
+from pydantic_core import from_json, to_json
+
+from remote_runtime import RunResult
+
+_TEXT_CHARS = 20_000
+_VALUE_BYTES = 64 * 2**10
+_VALUE_LEVELS = 50  # clients' parsers give up sooner than the runtime does
+_MESSAGE_CHARS = 2000
+_MOST_FILES = 100
+_MOST_IMAGES = 10
+_IMAGE_BYTES = 4 * 2**20
+
+
+def reply_to(result: RunResult) -> types.CallToolResult:
+    text, error = result.to_text(_TEXT_CHARS), result.error
+    data: dict[str, Any] = {"ok": result.ok, "value": None, "error": None}
+    encoded = to_json(result.value, bytes_mode="base64") if _is_shallow(result.value) else None
+    if encoded is not None and len(encoded) <= _VALUE_BYTES:
+        data["value"] = from_json(encoded)
+    else:
+        data["value_omitted"] = True
+        text += "\nThe value is too large to return as data. Return less, or stash it."
+    if error is not None:
+        data["error"] = error.model_dump(mode="json", exclude={"traceback"})
+        data["error"]["message"] = error.message[:_MESSAGE_CHARS]
+    if result.files:
+        data["files"] = [name[:255] for name in list(result.files)[:_MOST_FILES]]
+
+    images, room = [], _IMAGE_BYTES
+    for image in result.images[:_MOST_IMAGES]:
+        if len(image) <= room:
+            room -= len(image)
+            images.append(
+                types.ImageContent(data=base64.b64encode(image).decode(), mime_type="image/png")
+            )
+    if left_out := len(result.images) - len(images):
+        text += f"\nImages left out, as too many or too large: {left_out}."
+    return types.CallToolResult(
+        content=[types.TextContent(text=text), *images],
+        structured_content=data,
+        is_error=not result.ok,
+    )
+
+
+def refusal(reason: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=reason)], is_error=True)
+
+
+def _is_shallow(value: object, levels: int = _VALUE_LEVELS) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    members = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_shallow(member, levels - 1) for member in members)

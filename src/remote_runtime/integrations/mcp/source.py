@@ -1,0 +1,181 @@
+"""An MCP server as a source of tools."""
+
+import asyncio
+import functools
+import math
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client import Transport
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from remote_runtime import ConfigurationError
+from remote_runtime.codemode import Resource, Tool, ToolError, ToolSource
+from remote_runtime.integrations.mcp import content, transports
+from remote_runtime.integrations.mcp.connection import Connection
+
+_T = TypeVar("_T")
+_Page = TypeVar("_Page", types.ListToolsResult, types.ListResourcesResult)
+_MOST_PAGES = 1000
+_MOST_ITEMS = 100_000
+
+
+class McpServer(ToolSource):
+    """A server that `command` starts, or that answers at `url` over streamable HTTP.
+
+    It connects on first use, and again after a death. A call that may have run is never repeated.
+    """
+
+    def __init__(
+        self,
+        command: str | os.PathLike[str] | None = None,
+        args: Sequence[str | os.PathLike[str]] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        connect_seconds: float = 60,
+        call_seconds: float = 120,
+    ) -> None:
+        if not all(0 < seconds < math.inf for seconds in (connect_seconds, call_seconds)):
+            raise ConfigurationError("connect_seconds and call_seconds must be positive")
+        self._transport: Callable[[], Transport]
+        if command and url is None:
+            if headers or transports.is_http_url(os.fspath(command)):
+                raise ConfigurationError("an HTTP server takes a url, not a command")
+            if isinstance(args, str):
+                raise ConfigurationError("args must be a list")
+            if not all(isinstance(value, str) for value in (env or {}).values()):
+                raise ConfigurationError("the values of env must be text")
+            parameters = StdioServerParameters(
+                command=os.fspath(command),
+                args=[os.fspath(argument) for argument in args],
+                env=dict(env or {}),
+                cwd=None if cwd is None else os.fspath(cwd),
+            )
+            self._transport = functools.partial(transports.over_stdio, parameters)
+            self.secrets = {*(env or {}).values()} - {""}
+        elif url and command is None:
+            if args or env or cwd:
+                raise ConfigurationError("args, env and cwd go with a command, not a url")
+            if not transports.is_http_url(url):
+                raise ConfigurationError("the url must be http:// or https://, then a host")
+            sent = dict(headers or {})
+            self._transport = functools.partial(transports.over_http, url, sent, connect_seconds)
+            self.secrets = {*transports.http_secrets(url, sent)} - {""}
+        else:
+            raise ConfigurationError("give either a command or a url")
+        self._connect_seconds, self._call_seconds = connect_seconds, call_seconds
+        self._connection: Connection | None = None
+        self._reached: Connection | None = None
+        self._holders: set[asyncio.Task[None]] = set()
+        self._listed: dict[str, types.Tool] | None = None
+        self._closed = False
+
+    async def tools(self) -> Sequence[Tool]:
+        async def ask(client: Client) -> list[types.Tool]:
+            if client.server_capabilities.tools is None:
+                return []
+            return await _paged(client.list_tools, lambda page: page.tools)
+
+        listed = await self._request(ask, is_harmless=True)
+        self._listed = {tool.name: tool for tool in listed}
+        return [content.tool_from(tool) for tool in listed]
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        if self._listed is None:
+            await self.tools()
+        tool = (self._listed or {}).get(name)
+        hints = tool.annotations if tool else None
+        result = await self._request(
+            lambda client: client.call_tool(name, arguments),
+            is_harmless=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
+        )
+        return content.value_of(result, tool)
+
+    async def resources(self) -> Sequence[Resource]:
+        async def ask(client: Client) -> list[types.Resource]:
+            if client.server_capabilities.resources is None:
+                return []
+            return await _paged(client.list_resources, lambda page: page.resources)
+
+        listed = await self._request(ask, is_harmless=True)
+        return [Resource(r.uri, r.name, r.description or "", r.mime_type) for r in listed]
+
+    async def read(self, uri: str) -> str | bytes:
+        result = await self._request(lambda client: client.read_resource(uri), is_harmless=True)
+        return content.joined(result.contents)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        if self._connection is not None:
+            self._connection.end()
+        if self._holders:
+            await asyncio.wait(self._holders)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _request(self, ask: Callable[[Client], Awaitable[_T]], *, is_harmless: bool) -> _T:
+        """`is_harmless` says that doing it twice is no worse than doing it once."""
+        doubt = "" if is_harmless else "; the call may have run, so check before repeating it"
+        for _ in range(2):
+            connection, client = await self._connected()
+            try:
+                async with asyncio.timeout(self._call_seconds):
+                    return await ask(client)
+            except SessionNotFoundError:  # turned away at the door, so it is safe to ask again
+                connection.end()
+            except TimeoutError:
+                problem = f"no answer within {self._call_seconds:g} s{doubt}"
+                raise ToolError(problem, code="timeout", retryable=is_harmless) from None
+            except ConnectionClosedError as error:
+                if transports.was_never_sent(error):
+                    connection.end()
+                    problem = "the server cannot be reached"
+                    raise ToolError(problem, code="unavailable", retryable=True) from error
+                problem = f"the connection was lost{doubt}"
+                raise ToolError(problem, code="unavailable", retryable=is_harmless) from error
+            except MCPError as error:
+                raise ToolError(error.message) from error
+        raise ToolError("the server keeps losing its session", code="unavailable", retryable=True)
+
+    async def _connected(self) -> tuple[Connection, Client]:
+        if self._closed:
+            raise ToolError("this server has been closed", code="unavailable")
+        if self._connection is None or self._connection.has_ended:
+            self._connection = Connection(self._transport(), self._connect_seconds, self._changed)
+            self._holders.add(self._connection.task)
+            self._connection.task.add_done_callback(self._holders.discard)
+        connection = self._connection
+        client = await connection.client()
+        if self._reached not in (None, connection):
+            self._changed()
+        self._reached = connection
+        return connection, client
+
+    def _changed(self) -> None:
+        self.revision += 1
+
+
+async def _paged(
+    fetch: Callable[..., Awaitable[_Page]], items_of: Callable[[_Page], list[_T]]
+) -> list[_T]:
+    items: list[_T] = []
+    cursors: set[str] = set()
+    cursor = None
+    while len(cursors) < _MOST_PAGES and len(items) <= _MOST_ITEMS:
+        page = await fetch(cursor=cursor)
+        items += items_of(page)
+        if not (cursor := page.next_cursor):
+            return items
+        if cursor in cursors:
+            break
+        cursors.add(cursor)
+    raise ToolError("the server's list does not end", code="unavailable")

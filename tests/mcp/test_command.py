@@ -1,0 +1,170 @@
+import asyncio
+import base64
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters, stdio_client
+
+from tests.mcp.support import HERE, SHOP, until
+from tests.support.leaks import eventually, live_descendants
+
+COMMAND = [sys.executable, "-m", "remote_runtime", "mcp"]
+FILESYSTEM = HERE.parent.parent / "node_modules/@modelcontextprotocol/server-filesystem"
+SHOP_ENTRY = {"command": SHOP[0], "args": SHOP[1:]}
+CHAINS = {
+    "python": """
+listed = await my_files.read_text_file(path=FOLDER + "/list.txt")
+total = sum(await shop.prices(items=listed["content"].split()))
+await my_files.write_file(path=FOLDER + "/python.txt", content=str(total))
+print("done")
+{"total": total}
+""",
+    "typescript": """
+const listed = await my_files.read_text_file({path: FOLDER + "/list.txt"});
+const prices: number[] = await shop.prices({items: listed.content.split(" ")});
+const total = prices.reduce((a, b) => a + b);
+await my_files.write_file({path: FOLDER + "/typescript.txt", content: String(total)});
+console.log("done");
+({total});
+""",
+}
+
+
+def configured(folder, servers, **ours):
+    (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers, "remoteRuntime": ours}))
+    return ["--config", str(folder / "mcp.json")]
+
+
+def connect(options=(), mode="auto", **env):
+    parameters = StdioServerParameters(
+        command=COMMAND[0], args=[*COMMAND[1:], *options], env={**os.environ, **env}
+    )
+    return Client(stdio_client(parameters, errlog=sys.stderr), mode=mode)
+
+
+def outcomes(audit):
+    lines = audit.read_text().splitlines(keepends=True) if audit.exists() else []
+    return [json.loads(line)["outcome"] for line in lines if line.endswith("\n")]
+
+
+@pytest.mark.skipif(not FILESYSTEM.is_dir(), reason="run scripts/node-packages first")
+async def test_one_program_chains_two_real_servers_in_each_language(tmp_path):
+    folder = tmp_path / "files"
+    folder.mkdir()
+    (folder / "list.txt").write_text("tea milk")
+    servers = {
+        "my-files": {
+            "command": shutil.which("node"),
+            "args": [str(FILESYSTEM / "dist/index.js"), str(folder)],
+        },
+        "shop": {**SHOP_ENTRY, "env": {"SHOP_WORD": "${WORD}"}},
+        "dead": {"command": str(tmp_path / "missing")},
+        "us": {"command": COMMAND[0], "args": COMMAND[1:]},
+    }
+    async with connect(configured(tmp_path, servers, deny=["shop.die"]), WORD="sesame") as client:
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == ["search", "execute"]
+        assert "my_files, shop, dead." in tools[1].description
+
+        found = await client.call_tool("search", {"code": "await actions.find('price items', 1)"})
+        assert found.structured_content["value"][0]["name"] == "shop.prices"
+
+        for language, chain in CHAINS.items():
+            code = chain.replace("FOLDER", json.dumps(str(folder)))
+            reply = await client.call_tool("execute", {"code": code, "language": language})
+            assert reply.structured_content == {"ok": True, "value": {"total": 70}, "error": None}
+            assert "done" in reply.content[0].text
+            assert (folder / f"{language}.txt").read_text() == "70"
+
+        for tool, said in [("search", "NameError"), ("execute", "nobody knows [secret]")]:
+            reply = await client.call_tool(tool, {"code": "await shop.refuse()"})
+            assert reply.is_error
+            assert said in reply.content[0].text
+            assert "sesame" not in reply.model_dump_json()
+
+        code = f"await shop.die(path={str(tmp_path / 'died')!r})"
+        assert (await client.call_tool("execute", {"code": code})).is_error
+        assert not (tmp_path / "died").exists()
+
+
+async def test_with_no_file_it_is_a_plain_sandbox():
+    async with connect(mode="legacy") as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["execute"]
+
+        code = "import matplotlib.pyplot as p\np.plot([1, 2])\nopen('out.csv', 'w').write('x')"
+        reply = await client.call_tool("execute", {"code": code})
+        text, image = reply.content
+        assert "out.csv" in text.text
+        assert base64.b64decode(image.data).startswith(b"\x89PNG")
+
+        reply = await client.call_tool("execute", {"code": "print('before')\n1 / 0"})
+        assert reply.is_error
+        assert reply.structured_content["error"]["kind"] == "exception"
+        assert "before" in reply.content[0].text
+
+        for tool, arguments in [
+            ("search", {"code": "1"}),
+            ("execute", {}),
+            ("execute", {"code": "1", "language": "cobol"}),
+        ]:
+            assert (await client.call_tool(tool, arguments)).is_error
+
+
+async def test_a_clients_cancellation_aborts_the_run(tmp_path):
+    async with connect(configured(tmp_path, {"shop": SHOP_ENTRY}, audit="audit")) as client:
+        code = f"await shop.hang(path={str(tmp_path / 'log')!r})"
+        call = asyncio.create_task(client.call_tool("execute", {"code": code}))
+        await until((tmp_path / "log").exists)
+        call.cancel()
+        await until(lambda: outcomes(tmp_path / "audit") == ["abort"])
+        await until((tmp_path / "log.cancelled").exists)
+        reply = await client.call_tool("execute", {"code": "1 + 1"})
+        assert reply.structured_content["value"] == 2
+
+
+@pytest.mark.parametrize("number", [None, signal.SIGTERM], ids=["end-of-stdin", "SIGTERM"])
+def test_stopping_under_a_run_leaves_nothing_and_stdout_is_protocol(tmp_path, number):
+    options = configured(tmp_path, {"shop": SHOP_ENTRY}, audit="audit")
+    code = f"print('noise')\nawait shop.hang(path={str(tmp_path / 'log')!r})"
+    hello = {"name": "test", "version": "1"}
+    opening = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": hello}
+    calling = {"name": "execute", "arguments": {"code": code}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, *options], text=True, **pipes) as process:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+
+        send(id=1, method="initialize", params=opening)
+        assert json.loads(process.stdout.readline())["id"] == 1
+        send(method="notifications/initialized")
+        send(id=2, method="tools/call", params=calling)
+        assert eventually((tmp_path / "log").exists)
+        if number is None:
+            process.stdin.close()
+        else:
+            process.send_signal(number)
+        assert process.wait(60) == (128 + number if number else 0)
+        assert all(json.loads(line)["id"] == 2 for line in process.stdout)
+    assert eventually(lambda: not live_descendants())
+    assert outcomes(tmp_path / "audit") == ["abort"]
+
+
+def test_a_bad_file_is_one_line_on_stderr(tmp_path):
+    options = configured(tmp_path, {"a": {}})
+    ended = subprocess.run([*COMMAND, *options], input="", capture_output=True, text=True)
+    complaint = f"remote-runtime: {options[1]}: mcpServers.a: it needs a command or a url\n"
+    assert (ended.returncode, ended.stdout, ended.stderr) == (2, "", complaint)
+
+
+def test_a_missing_extra_says_what_to_install():
+    code = "import sys; sys.modules['mcp'] = None; from remote_runtime.cli import main; main()"
+    command = [sys.executable, "-c", code, "mcp"]
+    ended = subprocess.run(command, input="", capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (2, "")
+    assert "pip install 'remote-runtime[mcp]'" in ended.stderr
