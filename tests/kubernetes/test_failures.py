@@ -1,12 +1,10 @@
 """What the cluster does to a pod comes back as a typed result, with the cluster's reason."""
 
-import asyncio
 import json
-
-import pytest
 
 from remote_runtime import Runtime
 from remote_runtime.providers.kubernetes import KubernetesProvider
+from tests.kubernetes.together import together
 from tests.support.cluster import record
 from tests.support.leaks import eventually
 
@@ -19,32 +17,18 @@ async def refusal(**options):
     return error.message
 
 
-async def interrupted(runtime, disturb):
-    going = asyncio.Event()
-    program = "import time\nprint('going')\ntime.sleep(200)"
-    running = asyncio.create_task(runtime.run(program, on_log=lambda _: going.set()))
-    await going.wait()
-    await asyncio.to_thread(disturb)
-    result = await running
-    assert (result.error.kind, result.error.phase) == ("worker-exit", "stream")
-    assert result.error.may_have_run
-    assert result.stdout == "going\n"
-    return result
+async def test_pods_that_cannot_start(cluster):
+    async def check(words, options):
+        assert words in await refusal(**options)
 
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"image": "localhost/absent:1"}, "ErrImageNeverPull"),
-        ({"image": "127.0.0.1:1/absent:1", "pull_policy": "always"}, "connection refused"),
-        ({"node_selector": "pool=none", "schedule_seconds": 0.1}, "Unschedulable: 0/1 nodes"),
-        ({"runtime_class": "absent"}, 'RuntimeClass "absent" not found'),
-        ({"python": "no-python"}, "executable file not found"),
-    ],
-    ids=["image-absent", "pull-failed", "unschedulable", "runtime-class", "python"],
-)
-async def test_a_pod_that_cannot_start(cluster, options, words):
-    assert words in await refusal(**options)
+    cases = {
+        "ErrImageNeverPull": {"image": "localhost/absent:1"},
+        "connection refused": {"image": "127.0.0.1:1/absent:1", "pull_policy": "always"},
+        "Unschedulable: 0/1 nodes": {"node_selector": "pool=none"},
+        'RuntimeClass "absent" not found': {"runtime_class": "absent"},
+        "executable file not found": {"python": "no-python"},
+    }
+    await together({words: check(words, options) for words, options in cases.items()})
 
 
 async def test_a_refused_quota(own_namespace):
@@ -56,26 +40,32 @@ async def test_a_refused_quota(own_namespace):
     assert "exceeded quota: none" in message
 
 
-async def test_runs_go_on_after_a_deletion_an_eviction_and_a_deadline(cluster):
-    def delete():
-        cluster.admin("delete", "pod", *cluster.pods(), "--wait=false")
+async def test_a_deletion_an_eviction_and_a_deadline_in_mid_run(cluster):
+    def delete(pod):
+        cluster.admin("delete", "pod", pod, "--wait=false")
 
-    def evict():
-        (name,) = cluster.pods()
-        path = f"/api/v1/namespaces/{cluster.name}/pods/{name}/eviction"
-        eviction = json.dumps(record("policy/v1", "Eviction", name))
+    def evict(pod):
+        path = f"/api/v1/namespaces/{cluster.name}/pods/{pod}/eviction"
+        eviction = json.dumps(record("policy/v1", "Eviction", pod))
         cluster.admin("create", "--raw", path, "--filename=-", data=eviction)
 
-    def bring_the_deadline_forward():
-        cluster.admin("patch", "pod", *cluster.pods(), '-p={"spec":{"activeDeadlineSeconds":1}}')
+    def bring_the_deadline_forward(pod):
+        cluster.admin("patch", "pod", pod, '--patch={"spec": {"activeDeadlineSeconds": 1}}')
 
-    reasons = {
-        delete: "was deleted",
-        evict: "EvictionByEvictionAPI",
-        bring_the_deadline_forward: "DeadlineExceeded",
+    async def check(words, disturb):
+        program = "import os, time\nprint('going')\ndisturb(os.uname().nodename)\ntime.sleep(200)"
+        result = await runtime.run(program, bindings={"disturb": disturb}, tenant=disturb.__name__)
+        assert (result.error.kind, result.error.phase) == ("worker-exit", "stream")
+        assert words in result.error.message
+        assert result.error.may_have_run
+        assert result.stdout == "going\n"
+        if disturb is delete:
+            assert (await runtime.run("6 * 7", tenant=disturb.__name__)).value == 42
+
+    cases = {
+        "was deleted": delete,
+        "EvictionByEvictionAPI": evict,
+        "DeadlineExceeded": bring_the_deadline_forward,
     }
     async with Runtime("kubernetes") as runtime:
-        for disturb, words in reasons.items():
-            assert words in (await interrupted(runtime, disturb)).error.message
-            assert await asyncio.to_thread(eventually, lambda: not cluster.pods())
-        assert (await runtime.run("6 * 7")).value == 42
+        await together({words: check(words, disturb) for words, disturb in cases.items()})

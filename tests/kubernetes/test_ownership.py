@@ -1,6 +1,7 @@
 """No pod is left behind, and none is taken for gone without proof."""
 
 import json
+import shlex
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_an_orphaned_pod_ends_itself_and_gc_removes_it(cluster, monkeypatch):
         kill_with_its_guardian(process)
     cluster.admin("wait", f"pod/{name}", "--for=jsonpath={.status.phase}=Succeeded")
     monkeypatch.setenv("REMOTE_RUNTIME_KUBERNETES_NAMESPACE", "elsewhere")
-    reported("gc")
+    reported("gc", "--apply")
     assert list_sandboxes() == cluster.pods() == []
 
 
@@ -44,6 +45,29 @@ async def test_absence_counts_only_in_the_pinned_place(own_namespace):
     for difference in ({"identity": "another"}, {"server": "https://127.0.0.1:1"}):
         with pytest.raises(ProviderError, match="may still exist"):
             await KubernetesProvider(pin=pin | difference).destroy(spec.name)
+
+
+async def test_in_cluster_credentials_serve_without_a_kubeconfig(cluster, tmp_path, monkeypatch):
+    (place,) = json.loads(cluster.kubeconfig.read_text())["clusters"]
+    (tmp_path / "ca.crt").symlink_to(place["cluster"]["certificate-authority"])
+    (tmp_path / "token").write_text(cluster.token)
+    (tmp_path / "namespace").write_text(cluster.name)
+    # In a mount namespace of its own, kubectl finds these where a pod would have them.
+    as_in_a_pod = (
+        "mount -t tmpfs tmpfs /var/run; mkdir -p /var/run/secrets/kubernetes.io; "
+        f"ln -s {shlex.quote(str(tmp_path))} /var/run/secrets/kubernetes.io/serviceaccount; "
+        'exec "$0" --kubeconfig=/dev/null "$@"'
+    )
+    wired = shlex.join(["unshare", "--mount", "sh", "-ec", as_in_a_pod, cluster.command])
+    (command := tmp_path / "kubectl").write_text(f'#!/bin/sh\nexec {wired} "$@"\n')
+    command.chmod(0o755)
+    monkeypatch.setattr(clusters, "_OWN_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+
+    pin = (await KubernetesProvider(command=command).prepare(new_spec())).options["pin"]
+    assert (pin["kubectl"]["context"], pin["kubectl"]["namespace"]) == (None, cluster.name)
+    await KubernetesProvider(pin=pin).destroy(new_spec().name)
 
 
 async def test_a_pod_that_stays_is_not_reported_gone(cluster, monkeypatch):
