@@ -42,6 +42,10 @@ def test_files_as_people_have_them(read, encoding):
     assert config.servers["a"].secrets == {"http://é//y", "1.10", "true"}
 
 
+def test_an_escaped_pair_is_one_character(read):
+    assert read(entry(command="x", env={"V": "🔧"})).servers["a"].secrets == {"🔧"}
+
+
 def test_variables(read, monkeypatch):
     monkeypatch.setenv("WORD", "${sesame}")
     monkeypatch.setenv("EMPTY", "")
@@ -97,6 +101,7 @@ def test_our_own_settings(read, tmp_path):
         (entry(command="x", url="http://sesame"), "mcpServers.a: it has both command and url"),
         (entry(url="http://sesame", type="sse"), "a.type: this transport is not supported"),
         (entry(command="x", type="http"), "a.type: http does not go with a command"),
+        (entry(url="http://host.test", headers={"K": "sesame\nx"}), "a: the header K must be"),
         (entry(url="ws://sesame"), "mcpServers.a: the url must be"),
         (entry(command="sh -c sesame"), "a.command: give the program alone"),
         (entry(command="x", args="sesame"), "a.args: expected a list"),

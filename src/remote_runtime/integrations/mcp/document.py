@@ -52,7 +52,8 @@ class Node:
     def text(self) -> str:
         if not isinstance(self.value, str):
             raise self.refuse("expected text, in quotes")
-        return self.value
+        # The parser leaves an escaped surrogate pair as two characters.
+        return self.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def scalar(self) -> str:
         """Text, or an unquoted number or boolean as it was written."""

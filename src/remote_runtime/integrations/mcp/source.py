@@ -63,7 +63,10 @@ class McpServer(ToolSource):
                 raise ConfigurationError("args, env and cwd go with a command, not a url")
             if not transports.is_http_url(url):
                 raise ConfigurationError("the url must be http:// or https://, then a host")
-            sent = dict(headers or {})
+            sent = {name: value.strip() for name, value in (headers or {}).items()}
+            for name, value in sent.items():  # or the HTTP library's error would quote the value
+                if not (value.isascii() and value.isprintable()):
+                    raise ConfigurationError(f"the header {name} must be printable ASCII")
             self._transport = functools.partial(transports.over_http, url, sent, connect_seconds)
             self.secrets = {*transports.http_secrets(url, sent)} - {""}
         else:
