@@ -46,7 +46,7 @@ class PodSandbox(Sandbox):
     async def _run(self, doing: str, script: str, *values: str, data: bytes = b"") -> str:
         command = [*self._python_in_pod(), *scripts.arguments(script, *values)]
         reply = await self._kubectl.call("exec", f"--stdin={bool(data)}", *command, data=data)
-        if reply.status and (loss := await explain_loss(self._kubectl, self.id)):
+        if reply.status and (loss := await explain_loss(self._kubectl, self.id, reply.status)):
             raise loss
         return reply.checked(doing).output
 
@@ -84,14 +84,14 @@ class PodProcess(ContainerProcess):
         await super().terminate()
 
     async def _raise_if_lost(self) -> None:
-        await self._process.wait()
+        status = await self._process.wait()
         async with self._asking:
             if not (
                 self._has_asked
                 or self._terminated
                 or self._report.search(self._process.stderr_tail)
             ):
-                self._loss = await explain_loss(self._kubectl, self._pod)
+                self._loss = await explain_loss(self._kubectl, self._pod, status)
                 self._has_asked = True
         if self._loss is not None:
             raise self._loss

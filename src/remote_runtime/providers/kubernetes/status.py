@@ -11,7 +11,8 @@ from remote_runtime.providers.kubernetes.cluster import Kubectl
 from remote_runtime.providers.seam import ProviderError, SandboxGoneError
 
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
-_EXPLAINING_SECONDS = 6
+_KILLED = 137
+_EXPLAINING_SECONDS, _EXPLAINING_A_KILL_SECONDS = 3, 12
 
 
 async def wait_until_running(
@@ -48,12 +49,14 @@ async def wait_until_running(
         ) from None
 
 
-async def explain_loss(kubectl: Kubectl, name: str) -> SandboxGoneError | None:
-    """Why the pod has ended, if it has. A node reports that a little after the processes die."""
+async def explain_loss(kubectl: Kubectl, name: str, exec_status: int) -> SandboxGoneError | None:
+    """Why the pod has ended, if it has, given the status of an `exec` that failed."""
+    # A node that ends a pod says why only after the grace period. A lost connection need not wait.
+    seconds = _EXPLAINING_A_KILL_SECONDS if exec_status == _KILLED else _EXPLAINING_SECONDS
     try:
         with suppress(TimeoutError):
             async with (
-                asyncio.timeout(_EXPLAINING_SECONDS),
+                asyncio.timeout(seconds),
                 aclosing(_follow(kubectl, name)) as pods,
             ):
                 async for pod in pods:
