@@ -4,6 +4,7 @@ from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import CallError, Namespace, identifier_for
 from remote_runtime.configuration import ConfigurationError
 from remote_runtime.handles import RunHandle
+from remote_runtime.host.calls import on_host_thread
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Phase
 from remote_runtime.results import (
@@ -42,4 +43,5 @@ __all__ = [
     "SyncSession",
     "Usage",
     "identifier_for",
+    "on_host_thread",
 ]

@@ -10,7 +10,7 @@ class RuntimeStats(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     running: int = 0
-    """Runs that have been admitted, some of which may be waiting for a sandbox."""
+    """Runs that have been admitted, some of which may be waiting for a sandbox to start."""
     queued: int = 0
     sandboxes: int = 0
     """Starting, in use, idle or being destroyed."""

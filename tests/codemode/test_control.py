@@ -3,10 +3,13 @@
 import asyncio
 import hashlib
 import json
+import threading
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
-from remote_runtime import ConfigurationError, Runtime
+from remote_runtime import AbortSignal, ConfigurationError, Runtime
 from remote_runtime.codemode import AuditRecord, CodeMode, Group, Policy, StashLimits
 from tests.cli.command import ROOT
 from tests.codemode.conftest import Scripted, caught, orders, refund, value
@@ -84,6 +87,8 @@ async def test_what_is_stashed_carries_its_group(walled):
         "web.go() and await stash.get('private')",
     ):
         assert (await caught(walled, call))["code"] == "group-closed"
+    for call in ("stash.put('private', 0)", "crm.go() and await stash.delete('open')"):
+        assert (await caught(walled, call))["code"] == "group-closed"
     assert await value(walled, "await stash.get('open') and await web.go()")
 
 
@@ -97,6 +102,7 @@ async def test_what_is_stashed_carries_its_group(walled):
             lambda: CodeMode({"crm": [], "web": []}, policy=STRICT, runtime=Runtime(network=True)),
             "network",
         ),
+        (lambda: CodeMode({"my-crm": []}, policy=Policy(deny=["mycrm.x"])), "matches no server"),
         (lambda: CodeMode(audit="/no/such/folder/audit.jsonl"), "cannot write"),
     ],
 )
@@ -189,3 +195,41 @@ async def test_a_cancelled_run_is_audited(make):
 def test_an_audit_record_of_version_1_opens_whole():
     line = (ROOT / "fixtures/audit-1.jsonl").read_text()
     assert AuditRecord.model_validate_json(line).model_dump(mode="json") == json.loads(line)
+
+
+@pytest.mark.parametrize("pattern", ["my-files.read_*", "my_files.read.*", "my-*"])
+async def test_a_pattern_may_mix_spellings(make, files, pattern):
+    async with make({"my-files": files}, policy=Policy(deny=[pattern])) as mode:
+        assert (await caught(mode, "my_files.read_file()"))["code"] == "denied"
+
+
+async def test_approval_sees_the_arguments_that_the_tool_will_get(make):
+    seen = []
+
+    def wipe(user: int, dry_run: bool = False):
+        return [user, dry_run]
+
+    policy = Policy(approve=lambda call: seen.append(call.arguments) or True)
+    async with make({"db": [wipe]}, policy=policy) as mode:
+        assert await value(mode, "await db.wipe(user='1')") == [1, False]
+    assert seen == [{"user": 1, "dry_run": False}]
+
+
+@pytest.mark.parametrize("error", [ValueError, ConnectionError])
+async def test_a_validators_error_is_redacted(make, error):
+    def look_up(_):
+        raise error("refused for swordfish")
+
+    def greet(user: Annotated[str, AfterValidator(look_up)]): ...
+
+    async with make({"db": [greet]}, secrets=["swordfish"]) as mode:
+        assert "refused for [secret]" in (await caught(mode, "db.greet(user='a')"))["text"]
+
+
+async def test_one_clients_hung_tools_do_not_hold_up_another(make):
+    signal, release = AbortSignal(), threading.Event()
+    everyone = threading.Barrier(40, action=signal.abort, timeout=60)
+    tools = {"hang": lambda: (everyone.wait(), release.wait(60)), "free": release.set}
+    async with make({"t": tools}) as mode:
+        await mode.execute("await parallel([t.hang] * 40)", signal=signal, client="a")
+        assert (await mode.execute("await t.free()", client="b")).ok

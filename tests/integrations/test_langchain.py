@@ -156,3 +156,9 @@ async def test_a_broken_sandbox_reaches_the_developer_asynchronously(broken):
 def test_a_synchronous_call_needs_a_synchronous_runtime():
     with pytest.raises(TypeError, match="needs a SyncRuntime"):
         CodeTool(runtime=Runtime()).invoke("1")
+
+
+async def test_an_error_that_the_tool_would_handle_is_still_raised_in_the_program():
+    async with CodeTool([price.model_copy(update={"handle_tool_error": True})]) as code:
+        reply = await code.ainvoke(call("await price(sku='apron')"))
+    assert reply.artifact.error.message == "HostError: no apron"

@@ -10,7 +10,9 @@ import pytest
 from remote_runtime import Runtime
 from remote_runtime.ownership import LedgerError, collect_garbage, list_sandboxes
 from tests.cli.command import ROOT, command
+from tests.ownership.hosts import host
 from tests.support.endings import ending
+from tests.support.leaks import eventually
 
 
 @pytest.fixture
@@ -106,3 +108,11 @@ async def test_a_local_run_needs_no_writable_home(monkeypatch, tmp_path, caplog)
     async with Runtime() as runtime:
         assert (await runtime.run("1")).ok
     assert "not being recorded" in caplog.text
+
+
+def test_the_row_of_a_local_sandbox_that_removed_itself_goes_with_the_next_host():
+    with host("local"):
+        pass
+    assert eventually(lambda: not os.listdir(os.environ["TMPDIR"]))
+    assert command("run", "-c", "1").returncode == 0
+    assert list_sandboxes() == []

@@ -206,7 +206,7 @@ async def test_a_flood_that_holds_every_sandbox_gives_one_up():
             runtime.start("flood", tenant="a")
         await until(lambda: len(gate.entered) == 2)
         runtime.start("quiet", tenant="b")
-        await until(lambda: runtime.stats().running == 11)
+        await until(lambda: runtime.stats().queued == 9)
         gate.let_go()
         await until(lambda: len(gate.entered) == 4)
         assert "quiet" in gate.entered
@@ -252,3 +252,37 @@ async def test_a_thousand_runs_from_twenty_tenants_each_get_their_own_answer(loc
     owners = {(result.usage.sandbox_id, t) for result, (_, t) in zip(results, jobs, strict=True)}
     assert len(owners) == len(set(sandboxes_of(results))) == 20
     assert local.stats().endings == {"ok": 1000}
+
+
+async def test_runs_that_wait_for_a_sandbox_keep_no_other_tenant_waiting():
+    options = {"max_sandboxes": 1, "max_concurrent_runs": 2, "max_queued_runs": 20}
+    async with Runtime(FakeProvider(default=returns()), **options) as runtime:
+        async with runtime.session(tenant="a") as session:
+            await session.run("1")
+            flood = [runtime.start("1", tenant="b") for _ in range(20)]
+            await until(lambda: (runtime.stats().running, runtime.stats().queued) == (0, 20))
+            assert ending(await runtime.run("1", tenant="b")) == OVERLOADED
+            assert (await session.run("1")).ok
+        assert all([(await handle.result()).ok for handle in flood])
+        assert (runtime.stats().running, runtime.stats().queued) == (0, 0)
+
+
+async def test_an_idle_sandbox_is_given_up_while_a_busy_one_drains():
+    gate = Gate()
+    async with Runtime(FakeProvider(hangs(), gate, returns()), max_sandboxes=2) as runtime:
+        runtime.start("long", tenant="a"), runtime.start("short", tenant="b")
+        await until(lambda: gate.entered)
+        waiting = runtime.start("1", tenant="c")
+        await until(lambda: runtime.stats().queued)
+        gate.let_go()
+        assert (await waiting.result()).ok
+
+
+async def test_a_tenant_whose_sandbox_is_full_of_its_session_gets_another():
+    async with Runtime(
+        FakeProvider(default=returns()), max_sandboxes=2, runs_per_sandbox=1
+    ) as runtime:
+        await runtime.run("1", tenant="idle")
+        async with runtime.session() as session:
+            await session.run("1")
+            assert (await runtime.run("1")).ok

@@ -79,8 +79,8 @@ class Server:
         }
 
     def permits(self, tool: str) -> bool:
-        spelled = f"{self.alias}.{identifier_for(tool, is_global=False)}"
-        return self._policy.permits(f"{self.name}.{tool}", spelled)
+        tools = (tool, identifier_for(tool, is_global=False))
+        return self._policy.permits(*(f"{s}.{t}" for s in (self.name, self.alias) for t in tools))
 
     async def ready(self, *, wait_for_retry: bool) -> None:
         """Have its tools listed, unless they are up to date. A failure is kept in `failure`."""
@@ -115,6 +115,7 @@ class Catalogue:
             alias: Server(name, alias, sources[name], policy)
             for alias, name in aliases(sources, "servers", is_global=True).items()
         }
+        policy.check_patterns([*sources, *self.servers])
         self._indexed: list[dict[str, Entry]] = []
         self._index: Index[Entry] = Index([])
 

@@ -1,5 +1,6 @@
 """`actions`: how a program learns what tools there are. None of it touches a tool."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -61,7 +62,15 @@ class Discovery:
                 close += nearest(key, entry.parameters)[:1]
             arguments[name] = value
         source = self._catalogue.servers[entry.server].source
-        if problems := problems or source.check(entry.tool, arguments):
+        try:
+            problems = problems or [*map(self._redact, source.check(entry.tool, arguments))]
+            arguments = arguments if problems else source.resolve(entry.tool, arguments)
+        except Exception as error:  # a validator is the host's code, and may say anything
+            logging.getLogger("remote_runtime").warning(
+                "Checking %s failed", entry.name, exc_info=True
+            )
+            raise ToolError(f"checking the arguments failed: {self._redact(str(error))}") from None
+        if problems:
             raise ToolError(
                 f"{entry.name}: {'; '.join(problems)}",
                 code="invalid-arguments",

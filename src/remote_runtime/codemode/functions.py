@@ -1,6 +1,5 @@
 """Python functions as tools, with schemas from their signatures and docstrings."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
+from remote_runtime import on_host_thread
 from remote_runtime.codemode.sources import Tool, ToolSource
 
 Functions = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
@@ -34,6 +34,9 @@ class FunctionSource(ToolSource):
         except ValidationError as error:
             return [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
         return []
+
+    def resolve(self, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self._functions[tool.name].resolve(arguments)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> object:
         return await self._functions[name].call(arguments)
@@ -70,18 +73,17 @@ class _Function:
         description = (docstring.description or "").strip()
         self.tool = Tool(name, description, self.model.model_json_schema(), output)
 
-    async def call(self, arguments: dict[str, Any]) -> object:
+    def resolve(self, arguments: dict[str, Any]) -> dict[str, Any]:
         checked = self.model.model_validate(arguments)
-        args, kwargs = [], dict(checked.model_extra or {})
-        for place, parameter in enumerate(self._parameters):
-            value = getattr(checked, f"field_{place}")
-            if parameter.kind == parameter.POSITIONAL_ONLY:
-                args.append(value)
-            else:
-                kwargs[parameter.name] = value
+        named = {p.name: getattr(checked, f"field_{n}") for n, p in enumerate(self._parameters)}
+        return {**(checked.model_extra or {}), **named}
+
+    async def call(self, arguments: dict[str, Any]) -> object:
+        kwargs = dict(arguments)
+        args = [kwargs.pop(p.name) for p in self._parameters if p.kind == p.POSITIONAL_ONLY]
         if inspect.iscoroutinefunction(self._function):
             return await self._function(*args, **kwargs)
-        result = await asyncio.to_thread(self._function, *args, **kwargs)
+        result = await on_host_thread(lambda: self._function(*args, **kwargs))
         return await result if inspect.isawaitable(result) else result
 
 

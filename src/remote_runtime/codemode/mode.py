@@ -61,11 +61,14 @@ class CodeMode:
         audit: AuditTarget | None = None,
         secrets: Iterable[str] = (),
         resource_bytes: int = 2**20,
+        plugins: bool = True,
     ) -> None:
         if isinstance(secrets, str) or resource_bytes < 1:
             raise ConfigurationError("secrets must be a list, and resource_bytes positive")
+        if not isinstance(runtime, Runtime | None):
+            raise TypeError(f"runtime must be a Runtime, not {type(runtime).__name__}")
         policy = policy or Policy()
-        sources, plugin_secrets = load_plugins()
+        sources, plugin_secrets = load_plugins() if plugins else ({}, [])
         for name, given in (servers or {}).items():
             if name in sources:
                 raise ConfigurationError(f"the server {name!r} has the name of a plug-in")
@@ -84,13 +87,19 @@ class CodeMode:
                 "strict groups cannot hold while programs have the network; give up one of them"
             )
         self._auditor = None if audit is None else Auditor(audit)
-        self._closed = False
+
+    @property
+    def servers(self) -> list[str]:
+        """Their names, as programs spell them."""
+        return list(self._shared.catalogue.servers)
 
     @property
     def descriptions(self) -> dict[str, str]:
         """What to tell a model about the two tools, `search` and `execute`."""
-        servers = self._shared.catalogue.servers
-        return {"search": guide.for_search(servers), "execute": guide.for_execute(servers)}
+        return {
+            "search": guide.for_search(self.servers),
+            "execute": guide.for_execute(self.servers),
+        }
 
     async def execute(
         self,
@@ -131,13 +140,15 @@ class CodeMode:
         return stubs.render(chosen, _checked(language))
 
     async def aclose(self) -> None:
-        self._closed = True
+        self._shared.is_closed = True
         try:
             if self._owns_runtime:
                 await self._runtime.aclose()
         finally:
             self._shared.stash.clear()
-            await asyncio.gather(*(s.aclose() for s in self._shared.catalogue.servers.values()))
+            closings = (server.aclose() for server in self._shared.catalogue.servers.values())
+            for error in filter(None, await asyncio.gather(*closings, return_exceptions=True)):
+                raise error
 
     async def __aenter__(self) -> Self:
         return self
@@ -155,7 +166,7 @@ class CodeMode:
         session: Session | None,
         options: ExecuteOptions,
     ) -> RunResult:
-        if self._closed:
+        if self._shared.is_closed:
             raise RuntimeClosedError("this CodeMode is closed; make a new one")
         if unknown := options.keys() - ExecuteOptions.__optional_keys__:
             raise TypeError(f"{mode} takes no argument {min(unknown)!r}")

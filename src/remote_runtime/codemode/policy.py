@@ -48,6 +48,13 @@ class Policy:
         if not all(isinstance(group, Group) for group in self.groups.values()):
             raise ConfigurationError("groups must map each name to a Group")
 
+    def check_patterns(self, servers: Collection[str]) -> None:
+        """A misspelled server in `deny` would deny nothing, in silence."""
+        for pattern in (*(self.allow or ()), *self.deny):
+            starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
+            if not any(fnmatchcase(server, start) for server in servers for start in starts):
+                raise ConfigurationError(f"the pattern {pattern!r} matches no server")
+
     def permits(self, *spellings: str) -> bool:
         def matches(patterns: Sequence[str]) -> bool:
             forms = [form for pattern in patterns for form in (pattern, f"{pattern}.*")]

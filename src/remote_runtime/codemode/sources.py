@@ -42,7 +42,7 @@ class ToolSource(ABC):
 
     @abstractmethod
     async def call(self, name: str, arguments: dict[str, Any]) -> object:
-        """The names are the source's own, and the arguments have passed `check`."""
+        """The names are the source's own, and the arguments have come from `resolve`."""
 
     def check(self, tool: Tool, arguments: dict[str, Any]) -> list[str]:
         """Return what is wrong with the arguments."""
@@ -64,6 +64,10 @@ class ToolSource(ABC):
             f"{'.'.join(map(str, error.absolute_path))}: {error.message[-200:]}".removeprefix(": ")
             for error in errors
         ]
+
+    def resolve(self, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Turn valid arguments into what the tool will get, which is what must be approved."""
+        return arguments
 
     async def resources(self) -> Sequence[Resource]:
         return ()

@@ -44,7 +44,7 @@ class Stash:
         limits, data = self._limits, marshal.dumps(value)
         if seconds is not None and (type(seconds) not in (int, float) or seconds <= 0):
             raise ToolError("seconds must be a positive number", code="invalid-arguments")
-        self._find(client, member, key)
+        self._to_change(client, member, key)
         others = [item for name, item in self._shelves.get(client, {}).items() if name != key]
         for is_over, problem in (
             (len(data) > limits.value_bytes, f"a value may have {limits.value_bytes} bytes"),
@@ -62,11 +62,13 @@ class Stash:
         self._shelves.setdefault(client, {})[key] = _Item(data, member.group, expiry)
 
     def get(self, client: str | None, member: Membership, key: str) -> object:
-        item = self._find(client, member, key)
-        return None if item is None else marshal.loads(item.data)
+        if (item := self._find(client, key)) is None:
+            return None
+        member.join(item.group, "that key")
+        return marshal.loads(item.data)
 
     def delete(self, client: str | None, member: Membership, key: str) -> bool:
-        item = self._find(client, member, key)
+        item = self._to_change(client, member, key)
         self._drop(client, key)
         return item is not None
 
@@ -80,16 +82,21 @@ class Stash:
             for key in list(shelf):
                 self._drop(client, key)
 
-    def _find(self, client: str | None, member: Membership, key: str) -> _Item | None:
+    def _to_change(self, client: str | None, member: Membership, key: str) -> _Item | None:
+        """Changing a key from another side of a group's wall would be a way to signal across it."""
+        if (item := self._find(client, key)) is not None and item.group != member.group:
+            problem = "that key was put from another side of a strict group's wall; use a new key"
+            raise ToolError(problem, code="group-closed")
+        return item
+
+    def _find(self, client: str | None, key: str) -> _Item | None:
         if not isinstance(key, str) or not _KEY.fullmatch(key):
             raise ToolError(
                 "a key has up to 128 letters, digits, '_', '.' and '-', and starts with a letter "
                 "or digit",
                 code="invalid-arguments",
             )
-        if (item := self._shelves.get(client, {}).get(key)) is not None:
-            member.join(item.group, "that key")
-        return item
+        return self._shelves.get(client, {}).get(key)
 
     def _drop(self, client: str | None, key: str) -> None:
         if (item := self._shelves.get(client, {}).pop(key, None)) is not None:

@@ -1,6 +1,5 @@
 """One run's way to the tools, resources and stash: checked, budgeted, redacted and audited."""
 
-import asyncio
 import codecs
 import copy
 import functools
@@ -14,7 +13,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError, validate_call
 
-from remote_runtime import Namespace
+from remote_runtime import Namespace, on_host_thread
 from remote_runtime.codemode.audit import AuditEvent, digest
 from remote_runtime.codemode.catalogue import Catalogue, Server
 from remote_runtime.codemode.discovery import Discovery
@@ -25,7 +24,7 @@ from remote_runtime.codemode.stash import Stash
 _logger = logging.getLogger("remote_runtime")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shared:
     """What all the runs of a `CodeMode` have in common."""
 
@@ -35,6 +34,7 @@ class Shared:
     stash: Stash
     secrets: list[str]
     resource_bytes: int
+    is_closed: bool = False
 
     def redact(self, text: str) -> str:
         theirs = (secret for s in self.catalogue.servers.values() for secret in s.source.secrets)
@@ -87,7 +87,7 @@ class Toolbox:
         call = ToolCall(server.name, tool, copy.deepcopy(arguments), self._client)
         try:
             is_async = inspect.iscoroutinefunction(approve)
-            verdict = approve(call) if is_async else await asyncio.to_thread(approve, call)
+            verdict = approve(call) if is_async else await on_host_thread(lambda: approve(call))
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
         except Exception:
             _logger.exception("The approval hook failed, so %s.%s was refused", server.name, tool)
@@ -149,13 +149,13 @@ class Toolbox:
             yield
         except (Exception, SystemExit) as error:
             _logger.warning("%s failed", name, exc_info=True)
-            if isinstance(error, ToolError):
-                reason, code, retryable = error.reason, error.code, error.retryable
-            else:
-                reason, code = str(error) or type(error).__name__, "tool-failed"
-                retryable = isinstance(error, TimeoutError | ConnectionError)
+            is_passing = isinstance(error, TimeoutError | ConnectionError)
+            reason, details = str(error) or type(error).__name__, {"retryable": is_passing}
+            own: dict[str, Any] = {}
+            if isinstance(error, ToolError):  # its fields were written for the program
+                reason, own = error.reason, error.details
             problem = f"{name} failed: {self._shared.redact(reason)}"
-            raise ToolError(problem, code=code, retryable=retryable) from None
+            raise ToolError(problem, **(details | own)) from None
 
     @contextmanager
     def _audited(
@@ -164,6 +164,8 @@ class Toolbox:
         event, began = AuditEvent(kind=kind, name=name, sha256=digest(subject)), time.monotonic()
         self.events.append(event)
         try:
+            if self._shared.is_closed:
+                raise ToolError("the host has closed its tools", code="unavailable")
             yield event
             event.outcome = "ok"
         except ToolError as error:

@@ -16,6 +16,7 @@ class Ticket:
         self.tenant = tenant
         self.admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         """False if there is no room for it to wait in."""
+        self.is_aside = False
 
 
 class Admission:
@@ -30,6 +31,7 @@ class Admission:
         self._going: Counter[str | None] = Counter()
         # Tenants are in the order in which they were last served, which breaks ties.
         self._lines: dict[str | None, OrderedDict[Ticket, None]] = {}
+        self._aside: Counter[str | None] = Counter()
         self._timer: asyncio.TimerHandle | None = None
 
     def request(self, tenant: str | None = None) -> Ticket:
@@ -37,7 +39,7 @@ class Admission:
         self._lines.setdefault(tenant, OrderedDict())[ticket] = None
         self.waiting += 1
         self._advance()
-        if self.waiting > self._max_waiting:
+        if self.waiting > self._max_waiting and not ticket.admitted.done():
             # From the longest line, so that one tenant's flood cannot shut the others out.
             line = max(self._lines.values(), key=lambda line: (len(line), ticket in line))
             refused = next(reversed(line))
@@ -45,15 +47,44 @@ class Admission:
             refused.admitted.set_result(False)
         return ticket
 
+    def step_aside(self, ticket: Ticket) -> bool:
+        """Give up the place while waiting for something else. False if the queue is full."""
+        is_tenants_first = self._max_waiting > 0 and not self._aside[ticket.tenant]
+        if self.waiting >= self._max_waiting and not is_tenants_first:
+            return False
+        self._stop_running(ticket)
+        ticket.is_aside = True
+        self._aside[ticket.tenant] += 1
+        self.waiting += 1
+        self._advance()
+        return True
+
+    def step_back(self, ticket: Ticket) -> None:
+        """Rejoin the tenant's line, at its head."""
+        ticket.admitted = asyncio.get_running_loop().create_future()
+        self._leave_aside(ticket)
+        self._lines.setdefault(ticket.tenant, OrderedDict())[ticket] = None
+        self._lines[ticket.tenant].move_to_end(ticket, last=False)
+        self.waiting += 1
+        self._advance()
+
     def release(self, ticket: Ticket) -> None:
-        if not ticket.admitted.done():
+        if ticket.is_aside:
+            self._leave_aside(ticket)
+        elif not ticket.admitted.done():
             self._leave_line(ticket)
         elif ticket.admitted.result():
-            self.running -= 1
-            self._going[ticket.tenant] -= 1
-            if not self._going[ticket.tenant]:
-                del self._going[ticket.tenant]
+            self._stop_running(ticket)
         self._advance()
+
+    def _stop_running(self, ticket: Ticket) -> None:
+        self.running -= 1
+        self._going -= Counter([ticket.tenant])
+
+    def _leave_aside(self, ticket: Ticket) -> None:
+        ticket.is_aside = False
+        self.waiting -= 1
+        self._aside -= Counter([ticket.tenant])
 
     def _advance(self) -> None:
         if self._timer is not None:

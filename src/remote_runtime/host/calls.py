@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from remote_runtime.bindings import CallError, is_async
 from remote_runtime.host import telemetry
@@ -29,6 +29,8 @@ from remote_runtime.protocol.values import (
     well_formed,
 )
 from remote_runtime.results import CallRecord
+
+Value = TypeVar("Value")
 
 _ERROR_CHARS = 64 * 1024
 _RECORDED_CHARS = 1000
@@ -54,6 +56,19 @@ class _Entry:
                 seconds=time.monotonic() - self.began,
             )
         return self.record
+
+
+_call_in_progress: contextvars.ContextVar["tuple[HostCalls, _Entry]"] = contextvars.ContextVar(
+    "call"
+)
+
+
+async def on_host_thread(function: Callable[[], Value]) -> Value:
+    """From an async host function, run blocking work on its run's share of the host's threads."""
+    if (current := _call_in_progress.get(None)) is None:
+        return await asyncio.to_thread(function)
+    calls, entry = current
+    return await calls._on_a_thread(entry, function)
 
 
 class HostCalls:
@@ -178,6 +193,7 @@ class HostCalls:
 
     async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
+        _call_in_progress.set((self, entry))
         try:
             value = invoke() if is_async(invoke) else await self._on_a_thread(entry, invoke)
             if inspect.isawaitable(value):
@@ -206,7 +222,7 @@ class HostCalls:
             entry.settle("ok")
             self._reply(call_id, kind, body)
 
-    async def _on_a_thread(self, entry: _Entry, invoke: Callable[[], object]) -> object:
+    async def _on_a_thread(self, entry: _Entry, invoke: Callable[[], Value]) -> Value:
         async with self._thread_share:
             entry.is_on_a_thread = True
             try:

@@ -9,6 +9,7 @@ The rules:
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -55,6 +56,10 @@ class _Member:
     is_ready: bool = False
     timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
 
+    @property
+    def is_movable(self) -> bool:
+        return not any(place.is_a_sessions for place in self.places)
+
 
 class Pool:
     def __init__(
@@ -76,7 +81,7 @@ class Pool:
         self._own_memory = own_memory
         self._loop = asyncio.get_running_loop()
         self._members: dict[Berth, _Member] = {}
-        self._waiting: dict[str | None, list[Place]] = {}
+        self._waiting: dict[str | None, deque[Place]] = {}
         self._not_proved_gone: set[Berth] = set()
         self._typical_bytes: float | None = None if own_memory else math.inf
         self._failures = 0
@@ -91,7 +96,7 @@ class Pool:
 
     def request(self, tenant: str | None, memory_bytes: int) -> Place:
         place = Place(self, tenant, memory_bytes)
-        self._waiting.setdefault(tenant, []).append(place)
+        self._waiting.setdefault(tenant, deque()).append(place)
         self.dispatch()
         return place
 
@@ -109,7 +114,7 @@ class Pool:
         # A sandbox each in turn, to those with the fewest first.
         while needy := [tenant for tenant in self._waiting if self._needs_another(tenant)]:
             if not self._provide(min(needy, key=lambda tenant: len(self._of(tenant)))):
-                self._make_room(sum(not self._of(tenant) for tenant in needy))
+                self._make_room(needy)
                 return
         while len(self._usable()) < self._settings.min_sandboxes and self._may_start():
             self._start(is_assigned=False, tenant=None)
@@ -136,7 +141,7 @@ class Pool:
         line = self._waiting[tenant]
         for member in self._of(tenant):
             while line and self._has_room(member, line[0]):
-                place = line.pop(0)
+                place = line.popleft()
                 place.berth, member.served = member.berth, member.served + 1
                 member.places.add(place)
                 member.berth.enter()
@@ -180,20 +185,19 @@ class Pool:
         has_space = len(self._members) < self._settings.max_sandboxes
         return has_space and self._pause is None and not is_probing
 
-    def _make_room(self, tenants_without: int) -> None:
-        """Retire sandboxes for the tenants that have none, unless enough are on their way out."""
-
-        def is_movable(member: _Member) -> bool:
-            return not any(place.is_a_sessions for place in member.places)
-
-        leaving = [m for m in self._members.values() if not m.berth.is_usable and is_movable(m)]
-        free = self._settings.max_sandboxes - len(self._members)
-        victims = sorted(
-            (member for member in self._usable() if member.is_ready and is_movable(member)),
-            key=lambda m: (bool(m.places), -len(self._of(m.tenant)), m.last_used),
-        )
-        for member in victims[: max(0, tenants_without - len(leaving) - free)]:
-            member.berth.retire()
+    def _make_room(self, needy: list[str | None]) -> None:
+        """Retire sandboxes for the tenants that have none that will come free."""
+        movable = [member for member in self._members.values() if member.is_movable]
+        stuck = sum(not any(member.is_movable for member in self._of(tenant)) for tenant in needy)
+        lacking = stuck - (self._settings.max_sandboxes - len(self._members))
+        for is_busy in (False, True):  # one that is busy may take long to drain
+            group = [member for member in movable if bool(member.places) == is_busy]
+            victims = [member for member in group if member.is_ready and member.berth.is_usable]
+            lacking -= sum(not member.berth.is_usable for member in group)
+            victims.sort(key=lambda member: (-len(self._of(member.tenant)), member.last_used))
+            for member in victims[: max(0, lacking)]:
+                member.berth.retire()
+                lacking -= 1
 
     def _start(self, *, is_assigned: bool, tenant: str | None) -> None:
         berth = self._make_berth(is_assigned, tenant)
@@ -218,7 +222,7 @@ class Pool:
         self.failed += 1
         self._failures += 1
         if member.is_assigned and not self._of(member.tenant):
-            for place in self._waiting.pop(member.tenant, []):
+            for place in self._waiting.pop(member.tenant, ()):
                 place.berth = member.berth
                 place.granted.set_result(failure)
         if self._failures >= _PROMPT_ATTEMPTS and self._pause is None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from remote_runtime.host import opening, telemetry
-from remote_runtime.host.admission import Admission
+from remote_runtime.host.admission import Admission, Ticket
 from remote_runtime.host.berth import Berth
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.channel import Channel
@@ -61,6 +61,7 @@ class Run:
         self._progress = Progress(self._state)
         self._stopped: asyncio.Future[Failure] = self._loop.create_future()
         self._cargo = request.cargo
+        self._ticket: Ticket | None = None
         self._feed: LogFeed | None = None
         self._berth: Berth | None = None
         self._conversation: Conversation | None = None
@@ -126,11 +127,15 @@ class Run:
             return False
         ticket = admission.request(self.request.tenant)
         held.callback(admission.release, ticket)
+        if admission is self._shared.admission:
+            self._ticket = ticket
+        return await self._be_admitted(ticket, seconds)
+
+    async def _be_admitted(self, ticket: Ticket, seconds: float | None) -> bool:
         if not await self._wait_in_line(ticket.admitted, seconds):
             self._overload(f"no run made room within {seconds} s (queue_seconds)")
         elif not ticket.admitted.result():
-            waiting = self._shared.settings.max_queued_runs
-            self._overload(f"{waiting} runs are waiting already (max_queued_runs)")
+            self._overload("the queue is full (max_queued_runs)")
         return not self._progress.has_ended()
 
     async def _wait_in_line(self, turn: asyncio.Future[Any], seconds: float | None) -> bool:
@@ -189,13 +194,22 @@ class Run:
             place.release()
 
     async def _wait_for(self, place: Place) -> bool:
-        seconds = self._shared.settings.queue_seconds
-        left = max(0.0, seconds - self.queue_seconds)
-        while not await self._wait_in_line(place.granted, left) and not self._progress.has_ended():
-            if not self._shared.pool.is_starting_for(place.tenant):  # which has its own deadline
+        shared, ticket, progress = self._shared, self._ticket, self._progress
+        seconds = shared.settings.queue_seconds
+        while not (place.granted.done() or progress.has_ended()):
+            if shared.pool.is_starting_for(place.tenant):  # which has a deadline of its own
+                await progress.reach(place.granted, _LOOK_AGAIN_SECONDS)
+            elif self.queue_seconds >= seconds:
                 self._overload(f"no sandbox came free within {seconds} s (max_sandboxes)")
-            left = _LOOK_AGAIN_SECONDS
-        return not self._progress.has_ended()
+            # It may be a long wait, in which the run must not keep other tenants' runs out.
+            elif ticket and not ticket.is_aside and not shared.admission.step_aside(ticket):
+                self._overload("no sandbox is free, and the queue is full (max_queued_runs)")
+            else:
+                await self._wait_in_line(place.granted, seconds - self.queue_seconds)
+        if ticket is not None and ticket.is_aside and not progress.has_ended():
+            shared.admission.step_back(ticket)
+            await self._be_admitted(ticket, seconds)
+        return not progress.has_ended()
 
     def _start_over(self) -> bool:
         """If the sandbox died before it had the whole program, forget that it was ever tried."""

@@ -108,6 +108,10 @@ def _entry(tool: BaseTool) -> Entry:
 async def _call(tool: BaseTool, arguments: dict[str, Any]) -> Any:
     # The caller's config and callbacks come in context variables.
     try:
+        # Left to handle its own errors, it would return their text as if it were the value.
+        tool = tool.model_copy(
+            update={"handle_tool_error": False, "handle_validation_error": False}
+        )
         value = await tool.ainvoke(arguments)
     except (ValidationError, ToolException) as error:
         raise CallError(str(error)) from error

@@ -9,11 +9,10 @@ from mcp import stdio_server, types
 from mcp.server import Server
 
 from remote_runtime import AbortSignal, RunResult
-from remote_runtime.codemode import CodeMode, guide
+from remote_runtime.codemode import CodeMode
 from remote_runtime.integrations.mcp.replies import refusal, reply_to
 
 _LANGUAGES = ["python", "typescript", "javascript"]
-_NOTHING_TO_FIND = guide.for_search(())
 _ARGUMENTS = {
     "type": "object",
     "properties": {
@@ -28,7 +27,7 @@ async def serve(mode: CodeMode, *, stdout: IO[str] | None = None) -> None:
     """Offer `execute`, and `search` if there are tools to find, over stdio until stdin ends."""
     tools = _Tools(
         mode,
-        ["search", "execute"] if mode.descriptions["search"] != _NOTHING_TO_FIND else ["execute"],
+        ["search", "execute"] if mode.servers else ["execute"],
     )
     server: Server[Any] = Server(
         "remote-runtime",
