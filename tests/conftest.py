@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
 import tempfile
 
@@ -18,6 +19,9 @@ from tests.support.e2b_standin import StandIn  # noqa: E402
 from tests.support.e2b_standin.fixture import e2b_standin  # noqa: E402, F401
 
 NO_SKIPS = os.environ.get("REMOTE_RUNTIME_TEST_NO_SKIPS") == "1"
+
+# A shell starts background jobs with it ignored, which every child would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile(
     "seeded",
