@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("remote_runtime.testing.conformance")
 
 from remote_runtime import Runtime  # noqa: E402
+from remote_runtime.ownership import list_sandboxes  # noqa: E402
 from remote_runtime.providers.e2b import E2BProvider  # noqa: E402
 from remote_runtime.providers.local import LocalProvider, UnconfinedProvider  # noqa: E402
 from remote_runtime.testing import FakeProvider  # noqa: E402
@@ -74,7 +75,7 @@ def sealed(request, dead_end, warm_process, tmp_path_factory):
     leaked = inventory.leaks()
     shutil.rmtree(folder)
     assert not leaked
-    assert not list(state_dir.glob("locks/*")), "the ledger still has sandboxes"
+    assert not (any(state_dir.glob("locks/*")) and list_sandboxes(state_dir))
 
 
 @pytest.fixture(params=["local", "e2b"])

@@ -9,6 +9,7 @@ import pytest
 
 from remote_runtime import Runtime
 from remote_runtime.ownership import LedgerError, collect_garbage, list_sandboxes
+from remote_runtime.ownership.ledger import Ledger
 from tests.cli.command import ROOT, command
 from tests.ownership.hosts import host
 from tests.support.endings import ending
@@ -39,8 +40,11 @@ async def test_a_sandbox_is_recorded_privately_until_it_is_gone(tmp_path):
     assert list_sandboxes(folder) == []
 
 
-async def test_format_1_opens_whole_and_a_live_pid_proves_nothing(ledger_path):
-    write(ledger_path, (ROOT / "fixtures/ledger-1.sql").read_text())
+async def test_format_1_opens_whole_and_a_live_pid_proves_nothing(ledger_path, tmp_path):
+    (tmp_path / "remote-runtime-00000000000000a1").mkdir()
+    write(
+        ledger_path, (ROOT / "fixtures/ledger-1.sql").read_text().replace("/nowhere", str(tmp_path))
+    )
     assert [
         (r.provider, r.state, r.owner_pid, r.owner_alive, r.problem) for r in list_sandboxes()
     ] == [
@@ -115,4 +119,4 @@ def test_the_row_of_a_local_sandbox_that_removed_itself_goes_with_the_next_host(
         pass
     assert eventually(lambda: not os.listdir(os.environ["TMPDIR"]))
     assert command("run", "-c", "1").returncode == 0
-    assert list_sandboxes() == []
+    assert Ledger(os.environ["REMOTE_RUNTIME_STATE_DIR"]).rows() == []

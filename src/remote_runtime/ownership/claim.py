@@ -41,7 +41,7 @@ class Claim:
             if self._locator.outlives_host:
                 guard.watch(self._row.name, self._ledger.folder, self._locator.secrets)
             self._lock = self._ledger.add(self._row)
-            _drop_finished_rows(self._ledger.folder, os.getpid())
+            _tidy_once(self._ledger.folder, os.getpid())
         except LedgerError as error:
             guard.forget(self._row.name)
             # A local sandbox cleans up after itself, so a read-only home need not stop it.
@@ -82,13 +82,8 @@ class Claim:
 
 
 @functools.cache
-def _drop_finished_rows(state_dir: Path, _pid: int) -> None:
-    """Once a process: forget dead hosts' local sandboxes that their runners have removed."""
-    ledger = Ledger(state_dir)
-    for row in ledger.rows():
-        folder = row.options.get("folder") if row.provider in ("local", "unconfined") else None
-        if folder and not ledger.is_owned(row.name) and not Path(folder, row.name).exists():
-            ledger.delete(row.name)
+def _tidy_once(state_dir: Path, _pid: int) -> None:
+    Ledger(state_dir).drop_finished()
 
 
 @functools.cache

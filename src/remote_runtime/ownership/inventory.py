@@ -34,6 +34,7 @@ class SandboxRecord(BaseModel):
 def list_sandboxes(state_dir: str | os.PathLike[str] | None = None) -> list[SandboxRecord]:
     """Every sandbox that may exist, oldest first."""
     ledger = _open(state_dir)
+    ledger.drop_finished()
     return [_record(row, owner_alive=ledger.is_owned(row.name)) for row in ledger.rows()]
 
 

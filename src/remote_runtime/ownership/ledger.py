@@ -125,6 +125,15 @@ class Ledger:
         with suppress(OSError):
             self._lock_path(name).unlink()
 
+    def drop_finished(self) -> None:
+        """Forget dead hosts' local sandboxes that their runners have removed."""
+        for row in self.rows():
+            folder = row.options.get("folder") if row.provider in ("local", "unconfined") else None
+            if folder and not self.is_owned(row.name):
+                with self._translated():
+                    if not Path(folder, row.name).exists():
+                        self.delete(row.name)
+
     def try_lock(self, name: str) -> Lock | None:
         """Become answerable for a row, unless someone alive is."""
         with self._translated():
