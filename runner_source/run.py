@@ -32,6 +32,7 @@ _INTERRUPTS = 10
 _PARK_SECONDS = 1
 _KILL_SECONDS = 4
 _REMOVAL_SECONDS = 3
+_OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
 _SURVIVABLE = {"wall_seconds", "cpu_seconds"}
 
 
@@ -51,7 +52,8 @@ class Run:
         self._pids: list[int] = []
         self._changed = asyncio.Event()
         worker.on_change = self._changed.set
-        worker.free_bytes += terms["source_bytes"] + folders.ENTRY_BYTES
+        # What the runner itself keeps in the folder, which is not charged to the program.
+        self._free_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes + terms["source_bytes"]
         worker.started = worker.done = False
         self._opened = False
 
@@ -86,7 +88,7 @@ class Run:
         kept = self._may_keep() and await self._park()
         if kept:
             used = await self._loop.run_in_executor(None, folders.measure, worker.folder)
-            self._meter.check("disk_bytes", used - worker.free_bytes)
+            self._meter.check("disk_bytes", used - self._free_bytes)
             kept = self._may_keep()
         if not kept:
             worker.order(Order.KILL)
@@ -132,7 +134,7 @@ class Run:
             self._meter.discount(self._tree())
             worker.parked = False
             worker.order(Order.RESUME)
-        self._meter.set_backstops(worker.pid, worker.free_bytes, self._walls, self._in_session)
+        self._meter.set_backstops(worker.pid, self._free_bytes, self._walls, self._in_session)
         self._relay.open()
         await self._until(lambda: worker.started or self._is_over())
         if self._may_keep() and self._stop and self._stop["delivered"]:
@@ -188,7 +190,7 @@ class Run:
         removal = self._loop.run_in_executor(None, folders.remove, self._worker.folder)
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)  # a slower one carries on alone
         if removal.done():
-            self._meter.check("disk_bytes", removal.result() - self._worker.free_bytes)
+            self._meter.check("disk_bytes", removal.result() - self._free_bytes)
 
     async def _watch(self, seconds: float, is_over: Callable[[], bool]) -> None:
         deadline = self._loop.time() + seconds
@@ -216,7 +218,7 @@ class Run:
             began = self._loop.time()
             folder = self._worker.folder
             used = await self._loop.run_in_executor(None, folders.measure, folder, self._pids)
-            self._meter.check("disk_bytes", used - self._worker.free_bytes)
+            self._meter.check("disk_bytes", used - self._free_bytes)
             await asyncio.sleep(max(_DISK_LOOK_SECONDS, (self._loop.time() - began) * 2))
 
     async def _until(self, condition: Callable[[], bool], seconds: float = 10**9) -> bool:

@@ -19,7 +19,6 @@ from runner_source.worker.contract import Kind
 
 _SPARES = 2
 _PYTHON = Kind()
-_OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
 
 
 class Worker:
@@ -28,8 +27,6 @@ class Worker:
     def __init__(self, number: int, kind: Kind, walls: Walls, send: Callable[..., None]) -> None:
         self.kind = kind
         self.folder = walls.policy.run_folder(number)
-        self.free_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes
-        """What the runner itself keeps in the folder, which is not charged to the program."""
         self.on_change: Callable[[], object] = lambda: None
         self.on_sync: Callable[[], object] = lambda: None
         self.unread = bytearray()

@@ -6,6 +6,7 @@ import itertools
 import os
 import signal
 import socket
+from contextlib import suppress
 from typing import Any
 
 from remote_runtime.protocol.messages import MessageKind
@@ -47,7 +48,7 @@ def _serve(link: Link, folder: str) -> None:
     """This outlasts the last program, which keeps its tree in one piece until it is killed."""
     interpreter: Python | Shell | None = None
     bodies: list[bytes] = []
-    numbers = itertools.count(1)
+    numbers, path = itertools.count(1), ""
     while message := link.next_message():
         if message.kind == MessageKind.INPUTS:
             bodies.append(message.body or b"")
@@ -55,6 +56,8 @@ def _serve(link: Link, folder: str) -> None:
             request = decode_value(message.body or b"")
             is_shell = request["language"] == "shell"
             interpreter = interpreter or (Shell() if is_shell else Python(link))
+            with suppress(OSError):  # tracebacks have its lines in memory, and it would pile up
+                os.unlink(path)
             suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
             path = os.path.join(folder, f"program{suffix}.{'sh' if is_shell else 'py'}")
             if request["in_session"]:

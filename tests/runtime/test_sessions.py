@@ -171,6 +171,11 @@ async def test_a_kill_says_that_the_state_is_lost(local, language, code, limits,
         assert (after.value, after.state_lost) == (1, False)
 
 
+async def test_a_long_session_does_not_fill_its_own_disk(local):
+    async with local.session(limits=Limits(disk_bytes=1)) as session:
+        assert await values(session, *["1"] * 100) == [1] * 100
+
+
 async def test_nothing_runs_between_runs(local):
     code = """
 import asyncio, subprocess, threading, time

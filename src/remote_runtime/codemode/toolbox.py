@@ -149,13 +149,13 @@ class Toolbox:
             yield
         except (Exception, SystemExit) as error:
             _logger.warning("%s failed", name, exc_info=True)
-            is_passing = isinstance(error, TimeoutError | ConnectionError)
-            reason, details = str(error) or type(error).__name__, {"retryable": is_passing}
-            own: dict[str, Any] = {}
+            reason = str(error) or type(error).__name__
+            details: dict[str, Any] = {
+                "retryable": isinstance(error, TimeoutError | ConnectionError)
+            }
             if isinstance(error, ToolError):  # its fields were written for the program
-                reason, own = error.reason, error.details
-            problem = f"{name} failed: {self._shared.redact(reason)}"
-            raise ToolError(problem, **(details | own)) from None
+                reason, details = error.reason, error.details
+            raise ToolError(f"{name} failed: {self._shared.redact(reason)}", **details) from None
 
     @contextmanager
     def _audited(
