@@ -27,8 +27,8 @@ def return_result(root: Node, edits: Edits, scopes: Scopes) -> None:
     elif node.kind == "expression_statement":
         value = node.children[0]
         call = "$runtime.settle" if lone and _is_function(value) else "$runtime.last"
-        edits.open(value.start, f"return {call}(")
-        edits.close(value.end, ")")
+        edits.open(value.start, f"return {call}((")  # twice, since it may hold a comma
+        edits.close(value.end, "))")
     elif _is_shorthand_object(node):
         edits.open(node.start, "return (")
         edits.close(node.end, ")")

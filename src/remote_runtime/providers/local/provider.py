@@ -161,9 +161,10 @@ def _remove_folder(path: str) -> None:
         return
     if os.path.islink(path):  # we made no such thing
         raise ProviderError(f"{path} is a link, so it was left alone")
+    env = {"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])}
     # These two follow no link and take any depth, which `shutil.rmtree` does not.
     for command in (["chmod", "-R", "--", "u+rwx"], ["rm", "-rf", "--"]):
-        finished = subprocess.run([*command, path], capture_output=True, errors="replace")
+        finished = subprocess.run([*command, path], capture_output=True, errors="replace", env=env)
     if os.path.lexists(path):
         raise ProviderError(f"could not remove {path}: {finished.stderr.strip()[-300:]}")
 
