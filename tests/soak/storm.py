@@ -75,7 +75,7 @@ class _Batch:
         self._runtime = Runtime(provider, limits=_LIMITS, heartbeat_seconds=0.5)
         self._numbers = iter(range(first, first + count))
         self._dispose_at = first + chance.randrange(count) if chance.random() < 0.4 else None
-        self._owners = {}
+        self._owners, self._tokens_by_session = {}, {}
 
     async def play(self):
         async with self._runtime:
@@ -100,7 +100,11 @@ class _Batch:
         arguments = {"inputs": {"token": token}, "signal": signal}
         if language != "shell":
             arguments["bindings"] = {"echo": _echo, "plain": str, "slow": asyncio.Event().wait}
+        own_tokens = {token}
         if language == "python" and chance.random() < 0.2:
+            # The files of a session's aborted run come back with its next.
+            own_tokens = self._tokens_by_session.setdefault(session, set())
+            own_tokens.add(token)
             task = asyncio.create_task(session.run(code, **arguments))
         else:
             run = self._runtime.run(code, language=language, tenant=tenant, **arguments)
@@ -117,15 +121,16 @@ class _Batch:
         if task.cancelled():
             self._report.endings["cancelled"] += 1
         else:
-            self._judge(task.result(), token, tenant, language, expected)
+            self._judge(task.result(), token, own_tokens, tenant, language, expected)
 
-    def _judge(self, result, token, tenant, language, expected):
+    def _judge(self, result, token, own_tokens, tenant, language, expected):
         error = result.error
         kind = error.kind.value if error else "ok"
         self._report.endings[f"{kind}/{error.phase}" if error else kind] += 1
-        texts = [result.stdout, result.stderr, f"{result.value}", f"{result.files}{error}"]
+        texts = [result.stdout, result.stderr, f"{result.value}", f"{error}"]
         checks = {
             "it had another run's data": {*_TOKEN.findall("".join(texts))} <= {token},
+            "it had another's files": {*_TOKEN.findall(f"{result.files}")} <= own_tokens,
             "it ended wrongly": kind == expected or kind in _UNDER_FAULTS,
             "its value is wrong": not result.ok or language == "shell" or result.value == token,
             "it was not cleaned up after": error is None or error.phase != "cleanup",
