@@ -6,7 +6,7 @@ import functools
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 from remote_runtime import Limits, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._endings import Watch
@@ -138,3 +138,28 @@ def _on_a_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
         return asyncio.wrap_future(thread.submit(contextvars.copy_context().run, function))
     finally:
         thread.shutdown(wait=False)
+
+
+class ClosedByItsUser:
+    """For the tool of a framework whose agents close nothing."""
+
+    _runner: Runner
+
+    def close(self) -> None:
+        """Close the runtime, if this tool made it."""
+        self._runner.close()
+
+    async def aclose(self) -> None:
+        await self._runner.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,7 +1,7 @@
 """A code tool for LangChain and LangGraph."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
@@ -9,7 +9,7 @@ from remote_runtime import Limits, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
-from remote_runtime.integrations._runner import Function, Runner
+from remote_runtime.integrations._runner import ClosedByItsUser, Function, Runner
 
 with needs_extra("langchain"):
     from langchain_core.messages.tool import ToolOutputMixin
@@ -24,7 +24,7 @@ class _Arguments(BaseModel):
     code: str = Field(description="The whole program.")
 
 
-class CodeTool(BaseTool):
+class CodeTool(ClosedByItsUser, BaseTool):
     """Runs a program that can call `tools`. Its content is text, and its artifact a `RunResult`."""
 
     _runner: Runner = PrivateAttr()
@@ -52,25 +52,6 @@ class CodeTool(BaseTool):
         )
         self._runner = runner
         self._functions = catalog.functions(lambda name, arguments: _call(by_name[name], arguments))
-
-    def close(self) -> None:
-        """Close the runtime, if this tool made it."""
-        self._runner.close()
-
-    async def aclose(self) -> None:
-        await self._runner.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def _run(self, code: str) -> tuple[str, RunResult]:
         return _reply(self._runner.run(code, self._functions))

@@ -5,13 +5,13 @@ import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any
 
 from remote_runtime import Limits, RunFailedError, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
-from remote_runtime.integrations._runner import Runner
+from remote_runtime.integrations._runner import ClosedByItsUser, Runner
 
 with needs_extra("openai-agents"):
     from agents import AgentsException, FunctionTool, ToolTimeoutError
@@ -31,7 +31,7 @@ class _RunFailedError(RunFailedError, AgentsException):
     """The SDK lets its own exceptions out as they are, and turns any other into `UserError`."""
 
 
-class CodeTool(FunctionTool):
+class CodeTool(ClosedByItsUser, FunctionTool):
     """Runs a program that can call `tools`.
 
     A tool with an approval, a guardrail or another check that only the SDK's runner can make is
@@ -59,25 +59,6 @@ class CodeTool(FunctionTool):
         )
         self._tools = {tool.name: tool for tool in listed}
         super().__init__(name, self._catalog.describe(), PARAMETERS, self._invoke)
-
-    def close(self) -> None:
-        """Close the runtime, if this tool made it."""
-        self._runner.close()
-
-    async def aclose(self) -> None:
-        await self._runner.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> str:
         try:
