@@ -34,7 +34,7 @@ def start_payload(request: Request, session: int | None, heap_bytes: int) -> byt
     return pack_fields(
         language=request.language,
         session=session,
-        limits=request.limits.model_dump(),
+        limits=request.limit_figures,
         heap_bytes=heap_bytes,
         source_bytes=len(request.code.encode(errors="replace")),
     )
@@ -55,7 +55,7 @@ def build(
         "input_messages": len(cargo.inputs),
         "in_session": session is not None,
         "strict": request.strict,
-        "limits": request.limits.model_dump(),
+        "limits": request.limit_figures,
     }
     if compiled is not None:
         program |= {"body": compiled.body, "declared": compiled.declared}

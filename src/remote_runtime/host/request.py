@@ -3,6 +3,8 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings, BindingTable
@@ -55,6 +57,11 @@ class Request:
     on_log: OnLog | None
     strict: bool
     tenant: str | None
+
+    @cached_property
+    def limit_figures(self) -> dict[str, Any]:
+        """The limits as the protocol takes them."""
+        return self.limits.model_dump()
 
 
 def prepare(

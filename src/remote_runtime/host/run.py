@@ -57,8 +57,7 @@ class Run:
         self.queue_seconds = 0.0
         self._shared = shared
         self._loop = asyncio.get_running_loop()
-        self._state = RunState(request.limits.model_dump())
-        self._progress = Progress(self._state)
+        self._progress = Progress(RunState(request.limit_figures))
         self._stopped: asyncio.Future[Failure] = self._loop.create_future()
         self._cargo = request.cargo
         self._ticket: Ticket | None = None
@@ -67,6 +66,10 @@ class Run:
         self._conversation: Conversation | None = None
         self._state_notes: list[str] = []
         self._has_lent_its_place = False
+
+    @property
+    def _state(self) -> RunState:
+        return self._progress.state
 
     def stop(self, failure: Failure) -> None:
         """End the run from outside, unless it has an ending already."""
@@ -219,8 +222,7 @@ class Run:
             return False
         if talk is not None and (talk.delivered or (self.session is not None and talk.announced)):
             return False
-        self._state = RunState(self.request.limits.model_dump())
-        self._progress, self._conversation = Progress(self._state), None
+        self._progress, self._conversation = Progress(RunState(self.request.limit_figures)), None
         self._cargo = self.request.cargo
         if self._stopped.done():
             self._progress.fail(self._stopped.result())
