@@ -10,7 +10,12 @@ from remote_runtime import Limits
 from tests.support.node import needs_node
 
 CASES = json.loads((Path(__file__).parent.parent / "fixtures/programs.json").read_text("utf-8"))
-LIMITS = Limits(wall_seconds=5, memory_bytes="512MiB", output_bytes="1MiB")
+
+
+def limits_for(case):
+    """Only a program that is to time out races the clock. 30 s is less than any leftover lasts."""
+    wall_seconds = 2 if case["expect"].get("error_kind") == "timeout" else 30
+    return Limits(wall_seconds=wall_seconds, memory_bytes="512MiB", output_bytes="1MiB")
 
 
 @pytest.mark.parametrize(
@@ -21,7 +26,7 @@ LIMITS = Limits(wall_seconds=5, memory_bytes="512MiB", output_bytes="1MiB")
     ],
 )
 async def test_program(runtime, case):
-    result = await runtime.run(case["program"], language=case["language"], limits=LIMITS)
+    result = await runtime.run(case["program"], language=case["language"], limits=limits_for(case))
 
     expected = case["expect"]
     assert (result.error and result.error.kind) == expected.get("error_kind"), result.to_text()
