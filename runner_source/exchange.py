@@ -47,13 +47,11 @@ class Exchange:
 
     def is_untouched(self) -> bool:
         """A quick look that spares most runs the full one."""
-        with (
-            suppress(OSError),
-            self._opened([], create=False) as folder,
-            os.scandir(folder) as names,
-        ):
-            return not self._known and next(names, None) is None
-        return False
+        try:
+            with os.scandir(self._folder) as names:
+                return not self._known and next(names, None) is None
+        except OSError:
+            return False
 
     def collect(self, max_file_bytes: int, max_bytes: int) -> list[bytes]:
         """Return messages for what is new or changed. The smallest files get the room."""

@@ -20,7 +20,7 @@ import traceback
 from contextlib import suppress
 from enum import IntEnum
 
-from runner_source import folders, processes
+from runner_source import folders, linux, processes
 from runner_source.confinement.walls import Walls
 from runner_source.worker import lifecycle, surroundings
 from runner_source.worker.contract import Kind
@@ -30,6 +30,7 @@ class Order(IntEnum):
     FORK = 1
     """Carries the worker's stdout, stderr, data and control descriptors. The figure is its kind."""
     KILL = 2
+    """The figure is 1 if it is small enough for this process to spend time on its memory."""
     INTERRUPT = 3
     PARK = 4
     """Stop the worker where it is, and kill everything beneath it."""
@@ -113,15 +114,15 @@ class _ForkServer:
 
     def _step(self) -> bool:
         connection = self._supervisor.fileno()
-        readable, writable, _ = select.select(
+        if self._outgoing:
+            with suppress(BlockingIOError):
+                del self._outgoing[: self._supervisor.send(self._outgoing, socket.MSG_DONTWAIT)]
+        readable, _, _ = select.select(
             [connection, self._wake_reader],
             [connection] if self._outgoing else [],
             [],
             0.002 if self._exited or self._parking else None,
         )
-        if writable:
-            with suppress(BlockingIOError):
-                del self._outgoing[: self._supervisor.send(self._outgoing, socket.MSG_DONTWAIT)]
         if self._wake_reader in readable:
             os.read(self._wake_reader, 4096)
             self._reap()
@@ -133,7 +134,7 @@ class _ForkServer:
             if order == Order.FORK:
                 self._fork(number, Kind(figure), descriptors)
             elif number in self._living:
-                self._obey(order, number)
+                self._obey(order, number, figure)
         if self._exited:
             self._sweep()
         for number in self._parking & self._stopped:
@@ -168,10 +169,13 @@ class _ForkServer:
         finally:
             os._exit(1)
 
-    def _obey(self, order: int, number: int) -> None:
+    def _obey(self, order: int, number: int, figure: int = 0) -> None:
         pid = self._living[number]
         if order == Order.KILL:
             below = [] if self._walls.adopts_orphans else processes.tree(pid, adopts=False)
+            if figure:
+                with suppress(OSError):
+                    linux.kill_and_help(pid)
             processes.kill([-pid, pid, *(process.pid for process in below)])
         elif order == Order.INTERRUPT:
             processes.kill([-pid], signal.SIGINT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import sys
 from functools import cache
 from typing import Any
@@ -20,12 +21,17 @@ PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
+_PIDFD_OPEN, _PROCESS_MRELEASE = 434, 448  # the same on every machine
+
 
 @cache
 def _libc() -> Any:
     if not _AVAILABLE:
         raise OSError(errno.ENOSYS, "this needs Linux, and a Python with ctypes")
-    return ctypes.CDLL(None, use_errno=True)
+    libc = ctypes.CDLL(None, use_errno=True)
+    for function in ("capset", "fflush", "mount", "unshare"):
+        hasattr(libc, function)  # looked up now, and not by every fork
+    return libc
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
@@ -43,6 +49,15 @@ def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
 
 
+def set_own(name: str, value: bytes) -> None:
+    """Write to one of this process's files under /proc."""
+    file = os.open(f"/proc/self/{name}", os.O_WRONLY)
+    try:
+        os.write(file, value)
+    finally:
+        os.close(file)
+
+
 def address_of(data: bytes) -> int:
     """Valid for as long as `data` is referenced."""
     return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
@@ -51,3 +66,13 @@ def address_of(data: bytes) -> int:
 def flush_c_streams() -> None:
     if _AVAILABLE:
         _libc().fflush(None)
+
+
+def kill_and_help(pid: int) -> None:
+    """Kill a child, and free its memory alongside it, which takes a third off its dying."""
+    handle = call("syscall", _PIDFD_OPEN, pid, 0)
+    try:
+        os.kill(pid, signal.SIGKILL)
+        call("syscall", _PROCESS_MRELEASE, handle, 0)
+    finally:
+        os.close(handle)

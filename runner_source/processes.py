@@ -14,6 +14,11 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _HAS_PROC = os.path.exists("/proc/self/stat")
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_MEMORY_EVENTS = [
+    path
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+    if os.path.exists(path)
+]
 
 
 class Process(NamedTuple):
@@ -34,13 +39,13 @@ def tree(root: int, *, adopts: bool) -> list[Process]:
     If `root` adopts its orphans, that is all of them. If not, its process group stands in.
     """
     if adopts and _LISTS_CHILDREN:
-        return _walk([root], _read_process, children)
+        return _walk([root], _read_process, _children_of)
     table = {process.pid: process for process in _all_processes()}
     by_parent: dict[int, list[int]] = {}
     for process in table.values():
         by_parent.setdefault(process.parent, []).append(process.pid)
     roots = [root, *(process.pid for process in table.values() if process.group == root)]
-    return _walk(roots, table.get, lambda pid: by_parent.get(pid, []))
+    return _walk(roots, table.get, lambda parent: by_parent.get(parent.pid, []))
 
 
 def children(pid: int) -> list[int]:
@@ -71,7 +76,7 @@ def memory_bytes() -> int:
 
 def out_of_memory_kills() -> int:
     """How many processes the kernel has killed for this sandbox's own memory ceiling."""
-    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+    for path in _MEMORY_EVENTS:
         for line in _read(path).splitlines():
             if line.startswith(b"oom_kill "):
                 return int(line.split()[1])
@@ -99,7 +104,7 @@ def end_children(patience_seconds: float) -> None:
 def _walk(
     roots: list[int],
     describe: Callable[[int], Process | None],
-    children_of: Callable[[int], list[int]],
+    children_of: Callable[[Process], list[int]],
 ) -> list[Process]:
     found: dict[int, Process] = {}
     queue = list(roots)
@@ -107,8 +112,14 @@ def _walk(
         process = None if pid in found else describe(pid)
         if process is not None:
             found[pid] = process
-            queue += children_of(pid)
+            queue += children_of(process)
     return list(found.values())
+
+
+def _children_of(parent: Process) -> list[int]:
+    if parent.threads > 1:
+        return children(parent.pid)
+    return list(map(int, _read(f"/proc/{parent.pid}/task/{parent.pid}/children").split()))
 
 
 def _all_processes() -> list[Process]:
@@ -130,10 +141,10 @@ def _clock(text: str) -> float:
 
 
 def _read_process(pid: int) -> Process | None:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 22)
     if not fields:
         return None
-    user, system, reaped_user, reaped_system = (int(n) / _TICKS_A_SECOND for n in fields[11:15])
+    user, system, reaped_user, reaped_system = map(int, fields[11:15])
     threads, pages = int(fields[17]), int(fields[21])
     if fields[0] == b"Z" and threads > 1:  # only its first thread has exited
         with suppress(OSError, IndexError):
@@ -145,15 +156,21 @@ def _read_process(pid: int) -> Process | None:
         group=int(fields[2]),
         alive=fields[0] != b"Z" or threads > 1,
         threads=threads,
-        cpu_seconds=user + system,
-        reaped_cpu_seconds=reaped_user + reaped_system,
+        cpu_seconds=(user + system) / _TICKS_A_SECOND,
+        reaped_cpu_seconds=(reaped_user + reaped_system) / _TICKS_A_SECOND,
         resident_bytes=pages * _PAGE_BYTES,
     )
 
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        file = os.open(path, os.O_RDONLY)
+        try:
+            parts = []
+            while part := os.read(file, 4096):
+                parts.append(part)
+            return b"".join(parts)
+        finally:
+            os.close(file)
     except OSError:  # the process has gone
         return b""

@@ -28,9 +28,10 @@ class Relay:
         self._held: list[bytes] | None = []
         self._unacknowledged_bytes = 0
         self._is_sync_due = False
-        self._paused = True
-        self._resume()
+        self._paused = self._awaits_room = False
         worker.on_sync = self._sync
+        worker.on_output = self._forward
+        worker.listen(self._sources)
 
     def deliver(self, data: bytes) -> None:
         """Pass on bytes from the host, which its window keeps few."""
@@ -50,9 +51,10 @@ class Relay:
     def close(self) -> None:
         """Forward what is still in the pipes, and stop."""
         self._drain()
-        self._pause()
         self._sources.clear()
-        self._loop.remove_writer(self._worker.control)
+        self._worker.on_output = None
+        if self._awaits_room:
+            self._loop.remove_writer(self._worker.control)
 
     def _write(self) -> None:
         control, unread = self._worker.control, self._worker.unread
@@ -66,15 +68,16 @@ class Relay:
         consumed = min(written, self._unacknowledged_bytes)
         self._unacknowledged_bytes -= consumed
         self._lane.acknowledge(consumed)
-        if unread:
+        if unread and not self._awaits_room:
             self._loop.add_writer(control, self._write)
-        else:
+        elif self._awaits_room and not unread:
             self._loop.remove_writer(control)
+        self._awaits_room = bool(unread)
 
     def _drain(self) -> None:
-        for descriptor in list(self._sources):
+        for descriptor in self._worker.waiting_output():
             for _ in range(_DRAIN_READS):
-                if not self._forward(descriptor):
+                if descriptor not in self._sources or not self._forward(descriptor):
                     break
 
     def _sync(self) -> None:
@@ -92,7 +95,7 @@ class Relay:
         except OSError:
             data = b""
         if not data:
-            self._loop.remove_reader(descriptor)
+            self._worker.ignore([descriptor])
             del self._sources[descriptor]
             return False
         self._lane.send(self._sources[descriptor], data, self._resume)
@@ -102,13 +105,11 @@ class Relay:
 
     def _pause(self) -> None:
         self._paused = True
-        for descriptor in self._sources:
-            self._loop.remove_reader(descriptor)
+        self._worker.ignore(self._sources)
 
     def _resume(self) -> None:
         if self._paused and self._sources and self._lane.queued_bytes < _BACKLOG_BYTES:
             self._paused = False
-            for descriptor in self._sources:
-                self._loop.add_reader(descriptor, self._forward, descriptor)
+            self._worker.listen(self._sources)
             if self._is_sync_due:
                 self._loop.call_soon(self._sync)

@@ -33,6 +33,7 @@ _PARK_SECONDS = 1
 _KILL_SECONDS = 4
 _REMOVAL_SECONDS = 3
 _OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
+_SMALL_BYTES = 128 * 2**20
 _SURVIVABLE = {"wall_seconds", "cpu_seconds"}
 
 
@@ -50,8 +51,9 @@ class Run:
         self._refusal: dict[str, str] = {}
         self._stop: dict[str, Any] | None = None
         self._pids: list[int] = []
-        self._changed = asyncio.Event()
-        worker.on_change = self._changed.set
+        self._awaited: Callable[[], bool] = bool
+        self._woken: asyncio.Future[None] | None = None
+        worker.on_change = self._notice
         # What the runner itself keeps in the folder, which is not charged to the program.
         self._free_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes + terms["source_bytes"]
         worker.started = worker.done = False
@@ -68,7 +70,7 @@ class Run:
         elif frame.type == FrameType.KILL:
             self._stop = unpack_fields(frame.payload)
         if not self._worker.started or self._stop:
-            self._changed.set()
+            self._notice()
 
     async def supervise(self, send_control: Callable[[int, int], None]) -> bool:
         """Return whether the worker was kept for its session's next run."""
@@ -87,11 +89,12 @@ class Run:
 
         kept = self._may_keep() and await self._park()
         if kept:
-            used = await self._loop.run_in_executor(None, folders.measure, worker.folder)
-            self._meter.check("disk_bytes", used - self._free_bytes)
+            self._meter.check("disk_bytes", await self._measure_folder() - self._free_bytes)
             kept = self._may_keep()
         if not kept:
-            worker.order(Order.KILL)
+            if not worker.has_exited:
+                is_small = worker.done and self._meter.peak_memory_bytes < _SMALL_BYTES
+                worker.order(Order.KILL, is_small and len(self._pids) == 1)
             await self._until(lambda: worker.gone, _KILL_SECONDS)
             # The kernel's peak is that of the worker's whole life.
             self._meter.record(worker.cpu_seconds, 0 if is_resumed else worker.peak_memory_bytes)
@@ -185,8 +188,17 @@ class Run:
             for message in messages:
                 self._lane.send(FrameType.FILES, message)
 
+    async def _measure_folder(self) -> int:
+        if (few := folders.few_small_entries(self._worker.folder)) is not None:
+            return few.size_bytes
+        return await self._loop.run_in_executor(None, folders.measure, self._worker.folder)
+
     async def _remove_folder(self) -> None:
-        self._worker.close()
+        few = folders.few_small_entries(self._worker.folder) if self._worker.gone else None
+        if few is not None:
+            self._meter.check("disk_bytes", few.size_bytes - self._free_bytes)
+            if few.remove():
+                return
         removal = self._loop.run_in_executor(None, folders.remove, self._worker.folder)
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)  # a slower one carries on alone
         if removal.done():
@@ -205,7 +217,7 @@ class Run:
             disk_watch = disk_watch or asyncio.ensure_future(self._watch_disk())
         if disk_watch is not None:
             disk_watch.cancel()
-        if self._worker.done:
+        if self._worker.done and not self._worker.has_exited:
             self._meter.observe(self._tree())
 
     def _tree(self) -> list[processes.Process]:
@@ -221,13 +233,20 @@ class Run:
             self._meter.check("disk_bytes", used - self._free_bytes)
             await asyncio.sleep(max(_DISK_LOOK_SECONDS, (self._loop.time() - began) * 2))
 
-    async def _until(self, condition: Callable[[], bool], seconds: float = 10**9) -> bool:
-        deadline = self._loop.time() + seconds
-        while not condition():
-            if self._loop.time() >= deadline:
-                return False
-            self._changed.clear()
-            timer = self._loop.call_at(deadline, self._changed.set)
-            await self._changed.wait()
+    async def _until(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
+        if condition():
+            return True
+        self._awaited, self._woken = condition, self._loop.create_future()
+        timer = None if seconds is None else self._loop.call_later(seconds, self._wake)
+        await self._woken
+        if timer is not None:
             timer.cancel()
-        return True
+        return condition()
+
+    def _notice(self) -> None:
+        if self._awaited():
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)

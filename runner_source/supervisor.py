@@ -9,7 +9,6 @@ from typing import Any
 
 from remote_runtime.protocol.flow import Lane, Outbox
 from remote_runtime.protocol.frames import (
-    CHUNK_BYTES,
     PATIENCE_BEATS,
     PROTOCOL_VERSION,
     Frame,
@@ -25,6 +24,7 @@ from runner_source.worker.contract import Kind
 from runner_source.workers import Worker, Workers
 
 _STDIN, _STDOUT = 0, 1
+_READ_BYTES = 120 * 1024  # any more, and each read's buffer would be a memory map of its own
 
 
 class Supervisor:
@@ -36,7 +36,7 @@ class Supervisor:
         self._workers = Workers(walls, fork_server, lambda: self._finish("the fork server died"))
         self._outbox = Outbox(self._schedule_write)
         self._unwritten = memoryview(b"")
-        self._write_is_due = False
+        self._write_is_due = self._awaits_room = False
         self._silent_beats = 0
         self._runs: dict[int, Run] = {}
         self._parked: dict[int, Worker] = {}  # by session
@@ -75,7 +75,7 @@ class Supervisor:
 
     def _read(self) -> None:
         try:
-            data = os.read(_STDIN, 4 * CHUNK_BYTES)
+            data = os.read(_STDIN, _READ_BYTES)
         except BlockingIOError:
             return
         if not data:
@@ -110,10 +110,12 @@ class Supervisor:
         try:
             if await self._runs[run].supervise(self._outbox.send_control):
                 self._parked[session] = worker
+            else:
+                self._loop.call_soon(worker.close)  # after END has been written
         except Exception as error:
             self._finish(f"supervising a run failed: {error!r}")
         del self._runs[run]
-        self._loop.call_soon(self._workers.restock)  # after END has been written
+        self._workers.restock_soon()
 
     def _schedule_write(self) -> None:
         if not self._write_is_due:
@@ -126,9 +128,12 @@ class Supervisor:
                 self._unwritten = data
                 self._unwritten = data[os.write(_STDOUT, data) :]
         except BlockingIOError:
-            self._loop.add_writer(_STDOUT, self._write)
+            if not self._awaits_room:
+                self._awaits_room = True
+                self._loop.add_writer(_STDOUT, self._write)
             return
         except OSError:
             self._finish(None)
-        self._loop.remove_writer(_STDOUT)
-        self._write_is_due = False
+        if self._awaits_room:
+            self._loop.remove_writer(_STDOUT)
+        self._write_is_due = self._awaits_room = False

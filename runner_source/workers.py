@@ -6,7 +6,7 @@ import asyncio
 import os
 import select
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
 from runner_source import folders, fork_server
@@ -18,6 +18,7 @@ from runner_source.worker import contract
 from runner_source.worker.contract import Kind
 
 _SPARES = 2
+_RESTOCK_SECONDS = 0.001
 _PYTHON = Kind()
 
 
@@ -29,6 +30,8 @@ class Worker:
         self.folder = walls.policy.run_folder(number)
         self.on_change: Callable[[], object] = lambda: None
         self.on_sync: Callable[[], object] = lambda: None
+        self.on_output: Callable[[int], object] | None = None
+        """Is given whichever of `stdout`, `stderr` and `data` has something to be read."""
         self.unread = bytearray()
         """Records that it has yet to take. A run that ends leaves them, so that none is cut."""
         self.pid = 0
@@ -41,6 +44,7 @@ class Worker:
         self._number = number
         self._send = send
         self._closed = self._has_run = False
+        self._heard: set[int] = set()
         self._loop = asyncio.get_running_loop()
         work = os.path.join(self.folder, contract.work_folder_name(number))
         self.exchange = Exchange(work)
@@ -57,6 +61,10 @@ class Worker:
             send(Order.FORK, number, kind.node_heap_mib, [far for _, far in pairs])
             self._descriptors = ours.pop_all()
         self.stdout, self.stderr, self.data, self.control = (near for near, _ in pairs)
+        self._outputs = select.poll()
+        for descriptor in (self.stdout, self.stderr, self.data):
+            self._outputs.register(descriptor, select.POLLIN)
+        self.listen([self.stdout, self.stderr, self.data])
 
     @property
     def has_exited(self) -> bool:
@@ -68,8 +76,23 @@ class Worker:
         poll.register(self.control, 0)  # a hang-up is reported unasked
         return self.has_exited or bool(poll.poll(0))
 
-    def order(self, order: Order) -> None:
-        self._send(order, self._number)
+    def listen(self, outputs: Iterable[int]) -> None:
+        """This lasts from run to run, and starts before the first, to be no run's cost."""
+        for descriptor in outputs:
+            if descriptor not in self._heard:
+                self._heard.add(descriptor)
+                self._loop.add_reader(descriptor, self._offer, descriptor)
+
+    def ignore(self, outputs: Iterable[int]) -> None:
+        for descriptor in outputs:
+            self._heard.discard(descriptor)
+            self._loop.remove_reader(descriptor)
+
+    def waiting_output(self) -> list[int]:
+        return [descriptor for descriptor, _ in self._outputs.poll(0)]
+
+    def order(self, order: Order, figure: int = 0) -> None:
+        self._send(order, self._number, figure)
 
     def close(self) -> None:
         self._closed = True
@@ -92,16 +115,21 @@ class Worker:
             self.gone = True
         self.on_change()
 
+    def _offer(self, descriptor: int) -> None:
+        if self.on_output is None:  # it stays in the pipe until there is a run
+            self.ignore([descriptor])
+        else:
+            self.on_output(descriptor)
+
     def _read_control(self) -> None:
-        connection = socket.socket(fileno=self.control)
         try:
-            said, listeners, _, _ = socket.recv_fds(connection, 1024, 0 if self.ready else 1)
+            said, listeners = (
+                (os.read(self.control, 1024), []) if self.ready else self._first_words()
+            )
         except BlockingIOError:
             return
         except OSError:
             said, listeners = b"", []
-        finally:
-            connection.detach()
         if not said:
             self._loop.remove_reader(self.control)
         for listener in listeners:
@@ -109,6 +137,13 @@ class Worker:
             self._loop.add_reader(listener, self._answer, Broker(listener, self.pid, self.folder))
         self._hear(said)
         self.on_change()
+
+    def _first_words(self) -> tuple[bytes, list[int]]:
+        connection = socket.socket(fileno=self.control)
+        try:
+            return socket.recv_fds(connection, 1024, 1)[:2]
+        finally:
+            connection.detach()
 
     def _hear(self, said: bytes) -> None:
         if said.startswith(contract.READY):
@@ -129,7 +164,6 @@ class Worker:
 
     def _release(self, descriptor: int) -> None:
         self._loop.remove_reader(descriptor)
-        self._loop.remove_writer(descriptor)
         os.close(descriptor)
 
 
@@ -145,6 +179,7 @@ class Workers:
         self._by_number: dict[int, Worker] = {}
         self._spares: list[Worker] = []
         self._node_kind: Kind | None = None
+        self._restocking: asyncio.TimerHandle | None = None
         asyncio.get_running_loop().add_reader(server, self._read_reports)
 
     def take(self, kind: Kind) -> Worker:
@@ -160,7 +195,13 @@ class Workers:
                 return spare
         return self._fork(kind)
 
+    def restock_soon(self) -> None:
+        """Not at once, when it would take the processor from the host that has a result to read."""
+        if self._restocking is None and len(self._spares) < _SPARES * (1 + bool(self._node_kind)):
+            self._restocking = asyncio.get_running_loop().call_later(_RESTOCK_SECONDS, self.restock)
+
     def restock(self) -> None:
+        self._restocking = None
         with suppress(OSError):  # `take` will meet the same fault, and it has a run to tell
             for kind in filter(None, (_PYTHON, self._node_kind)):
                 for _ in range(_SPARES - sum(spare.kind == kind for spare in self._spares)):

@@ -23,30 +23,26 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def enter(run_folder: str, readable: Iterable[str]) -> None:
-    """Leave `readable` in view, and hide the folders of other runs."""
+def covered(paths: Iterable[str]) -> list[str]:
+    return sorted(path for path in paths if any(is_within(path, own) for own in OWN_FOLDERS))
+
+
+def enter(run_folder: str, kept_in_view: list[str]) -> None:
+    """Hide the folders of other runs, and all else under `OWN_FOLDERS` but `kept_in_view`."""
     user, group = os.geteuid(), os.getegid()
     linux.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
-        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
-            file.write(text.encode())
+    linux.set_own("setgroups", b"deny")
+    linux.set_own("uid_map", b"%d %d 1" % (user, user))
+    linux.set_own("gid_map", b"%d %d 1" % (group, group))
     linux.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
 
     own = [path for path in OWN_FOLDERS if os.path.isdir(path)]
-    covered = [
-        (path, os.open(path, os.O_PATH))
-        for path in sorted(readable)
-        if any(is_within(path, folder) for folder in own) and os.path.exists(path)
-    ]
+    kept = [(path, os.open(path, os.O_PATH)) for path in kept_in_view if os.path.exists(path)]
     source = os.open(run_folder, os.O_PATH)
     for target in own:
         _bind(source, target)
     os.close(source)
-    for path, source in covered:
+    for path, source in kept:
         _make_mount_point(path, is_folder=os.path.isdir(f"/proc/self/fd/{source}"))
         _bind(source, path)
         os.close(source)

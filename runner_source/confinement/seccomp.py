@@ -12,6 +12,8 @@ import socket
 import struct
 import sys
 from functools import cache
+from itertools import starmap
+from typing import NamedTuple
 
 from runner_source import linux
 from runner_source.confinement import landlock
@@ -61,10 +63,18 @@ _IF_EQUAL, _IF_ABOVE = 0x15, 0x25
 _ALLOW, _REFER, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _DENY = _FAIL | errno.EPERM
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_INSTRUCTION = struct.Struct("HBBI")
 
 _Code = list[tuple[int, int, int, int]]
 
 
+class Filter(NamedTuple):
+    referring: bytes
+    refusing: bytes
+    """For a kernel that cannot refer a call."""
+
+
+@cache
 def numbers() -> dict[str, int]:
     machine = os.uname().machine
     if machine not in ARCHITECTURES or sys.maxsize < 2**32:
@@ -76,7 +86,7 @@ def numbers() -> dict[str, int]:
 @cache
 def build(
     *, network: bool, unix_sockets: bool, read_only_mounts: bool, hides_host: bool, abi: int
-) -> _Code:
+) -> Filter:
     """Assemble the filter. `abi` is Landlock's version: what that leaves open is closed here."""
     families = [socket.AF_UNIX] if unix_sockets else []
     if network:
@@ -115,24 +125,23 @@ def build(
     for name, rule in rules.items():
         if name in known:
             code += [(_IF_EQUAL, 0, len(rule), known[name]), *rule]
-    return code + _answer(_ALLOW)
+    code += _answer(_ALLOW)
+    refusing = [(op, yes, no, _DENY if k == _REFER else k) for op, yes, no, k in code]
+    return Filter(*(b"".join(starmap(_INSTRUCTION.pack, each)) for each in (code, refusing)))
 
 
-def install(code: _Code) -> int | None:
-    """Filter this process for good, and return the descriptor on which referrals arrive.
-
-    Where the kernel cannot refer a call, it is refused.
-    """
+def install(code: Filter) -> int | None:
+    """Filter this process for good, and return the descriptor on which referrals arrive."""
     try:
-        return _load(code, _NEW_LISTENER)
+        return _load(code.referring, _NEW_LISTENER)
     except OSError:
-        _load([(op, yes, no, _DENY if k == _REFER else k) for op, yes, no, k in code], 0)
+        _load(code.refusing, 0)
         return None
 
 
-def _load(code: _Code, flags: int) -> int:
-    instructions = b"".join(struct.pack("HBBI", *instruction) for instruction in code)
-    program = struct.pack("HP", len(code), linux.address_of(instructions))
+def _load(instructions: bytes, flags: int) -> int:
+    count = len(instructions) // _INSTRUCTION.size
+    program = struct.pack("HP", count, linux.address_of(instructions))
     return linux.call("syscall", numbers()["seccomp"], _SET_MODE_FILTER, flags, program)
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from runner_source import folders, linux
 from runner_source.confinement import landlock, mounts, seccomp
+from runner_source.confinement.seccomp import Filter
 from runner_source.policy import Policy
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -32,6 +33,8 @@ class IsolationError(Exception):
 class Walls(NamedTuple):
     policy: Policy
     readable: list[str]
+    covered: list[str]
+    """Those of `readable` that a run's own mounts would hide."""
     adopts_orphans: bool = False
     private_mounts: bool = False
     landlock_abi: int = 0
@@ -61,10 +64,9 @@ class Walls(NamedTuple):
         self.adopt_orphans()
         with suppress(OSError):
             linux.prctl(linux.PR_SET_DUMPABLE, 1)  # so that the supervisor can look inside
-            with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
-                file.write(b"1000")
+            linux.set_own("oom_score_adj", b"1000")
         if self.private_mounts:
-            mounts.enter(run_folder, self.readable)
+            mounts.enter(run_folder, self.covered)
             run_folder = mounts.TEMPORARY
         if self.names:
             linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
@@ -79,7 +81,7 @@ class Walls(NamedTuple):
             )
         return run_folder, seccomp.install(self.filter()) if self.seccomp else None
 
-    def filter(self) -> list[tuple[int, int, int, int]]:
+    def filter(self) -> Filter:
         return seccomp.build(
             network=self.policy.network,
             unix_sockets=self.landlock_abi >= landlock.VERSION_WITH_UNIX_SOCKETS
@@ -104,8 +106,9 @@ class Walls(NamedTuple):
 def survey(policy: Policy) -> Walls:
     """Find the strongest walls that really work here. Raise `IsolationError` if they fall short."""
     if policy.unconfined:
-        return Walls(policy, [])
-    walls = Walls(policy, _readable_paths(policy))
+        return Walls(policy, [], [])
+    readable = _readable_paths(policy)
+    walls = Walls(policy, readable, mounts.covered(readable))
     with suppress(OSError):
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         walls = walls._replace(adopts_orphans=True)

@@ -1,7 +1,7 @@
 // The worker's connection to the host, as `worker/contract.py` and `protocol/messages.py` lay it out.
 "use strict";
 
-const { readSync, writeSync } = require("node:fs");
+const { closeSync, openSync, readSync, writeSync } = require("node:fs");
 const { Socket } = require("node:net");
 
 const Kind = { INPUTS: 1, PROGRAM: 2, CALL: 3, REPLY_ERROR: 5, RESULT: 6, FAILURE: 7 };
@@ -41,32 +41,37 @@ class Splitter {
   }
 }
 
+/** Until it is connected, what it sends goes nowhere. */
 class Link {
-  #data;
-  #control;
-  #socket;
+  #data = openSync("/dev/null", "w");
+  #control = this.#data;
+  /** @type {import("node:net").Socket | null} */
+  #socket = null;
+  #run = 0;
+  #messages;
+  #onMessage;
+
+  /** @param {(kind: number, callId: number, body: Uint8Array) => void} onMessage */
+  constructor(onMessage) {
+    this.#onMessage = onMessage;
+    this.#messages = this.#newMessages();
+  }
 
   /**
    * @param {number} data
    * @param {number} control
-   * @param {(kind: number, callId: number, body: Uint8Array) => void} onMessage
    */
-  constructor(data, control, onMessage) {
+  connect(data, control) {
+    closeSync(this.#data);
     this.#data = data;
     this.#control = control;
-    const newMessages = () =>
-      new Splitter(
-        MESSAGE_HEADER_BYTES,
-        (header) => Number(header.getBigUint64(9)),
-        (header, body) => onMessage(header.getUint8(0), Number(header.getBigInt64(1)), body),
-      );
-    let [run, messages] = [0, newMessages()];
     const records = new Splitter(
       RECORD_HEADER_BYTES,
       (header) => header.getUint32(4),
       (header, body) => {
-        if (header.getUint32(0) !== run) [run, messages] = [header.getUint32(0), newMessages()];
-        messages.feed(body);
+        const run = header.getUint32(0);
+        if (run !== this.#run) [this.#run, this.#messages] = [run, this.#newMessages()];
+        this.#messages.feed(body);
       },
     );
     const buffer = new Uint8Array(4 * CHUNK_BYTES);
@@ -76,10 +81,26 @@ class Link {
     this.#socket = new Socket({ fd: control, writable: false, onread: { buffer, callback } });
   }
 
+  /**
+   * @param {number} kind
+   * @param {Uint8Array[]} pieces
+   */
+  pretendToReceive(kind, pieces) {
+    this.#messages.feed(encodeMessage(kind, pieces, 0));
+  }
+
+  #newMessages() {
+    return new Splitter(
+      MESSAGE_HEADER_BYTES,
+      (header) => Number(header.getBigUint64(9)),
+      (header, body) => this.#onMessage(header.getUint8(0), Number(header.getBigInt64(1)), body),
+    );
+  }
+
   /** @param {boolean} expecting Whether anything more from the host should keep Node alive. */
   expect(expecting) {
-    if (expecting) this.#socket.ref();
-    else this.#socket.unref();
+    if (expecting) this.#socket?.ref();
+    else this.#socket?.unref();
   }
 
   /** @param {string} word */
@@ -98,21 +119,31 @@ class Link {
    * @param {Uint8Array[]} pieces
    */
   send(kind, pieces, callId = 0) {
-    const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
-    const message = new Uint8Array(MESSAGE_HEADER_BYTES + length);
-    const header = new DataView(message.buffer);
-    header.setUint8(0, kind);
-    header.setBigInt64(1, BigInt(callId));
-    header.setBigUint64(9, BigInt(length));
-    let offset = MESSAGE_HEADER_BYTES;
-    for (const piece of pieces) {
-      message.set(piece, offset);
-      offset += piece.length;
-    }
+    const message = encodeMessage(kind, pieces, callId);
     for (let sent = 0; sent < message.length;) {
       sent += despiteSignals(() => writeSync(this.#data, message, sent, message.length - sent));
     }
   }
+}
+
+/**
+ * @param {number} kind
+ * @param {Uint8Array[]} pieces
+ * @param {number} callId
+ */
+function encodeMessage(kind, pieces, callId) {
+  const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
+  const message = new Uint8Array(MESSAGE_HEADER_BYTES + length);
+  const header = new DataView(message.buffer);
+  header.setUint8(0, kind);
+  header.setBigInt64(1, BigInt(callId));
+  header.setBigUint64(9, BigInt(length));
+  let offset = MESSAGE_HEADER_BYTES;
+  for (const piece of pieces) {
+    message.set(piece, offset);
+    offset += piece.length;
+  }
+  return message;
 }
 
 /** @param {() => number} transfer */

@@ -128,18 +128,16 @@ class Stubs {
    */
   #call(call, resolve, fail) {
     if (this.#request === null || isStale()) return;
-    const { strict, limits } = this.#request;
+    const { strict, message_bytes: maxBytes } = this.#request;
     // As in JavaScript, so that the host function's own defaults apply.
     while (call.args.length > 0 && call.args.at(-1) === undefined) call.args.pop();
     let body;
     try {
-      body = encodeValue(call, { strict, maxBytes: limits.message_bytes, envelope: 2 });
+      body = encodeValue(call, { strict, maxBytes, envelope: 2 });
     } catch (error) {
       if (error instanceof UncarryableError) return fail(error.describe());
       if (!(error instanceof TooLargeError)) throw error;
-      return fail(
-        `the arguments are over the limit of ${limits.message_bytes} bytes (message_bytes)`,
-      );
+      return fail(`the arguments are over the limit of ${maxBytes} bytes (message_bytes)`);
     }
     this.#waiting.set(++this.#lastCallId, (kind, reply) => {
       const content = decodeValue(reply);

@@ -2,6 +2,7 @@
 "use strict";
 
 const { join } = require("node:path");
+const { setImmediate } = require("node:timers");
 const { runInThisContext } = require("node:vm");
 const { describe } = require("./errors.js");
 const leftovers = require("./leftovers.js");
@@ -21,7 +22,8 @@ const values = require("./values.js");
  * @property {boolean} strict
  * @property {boolean} in_session
  * @property {number} input_messages
- * @property {{message_bytes: number, output_bytes: number}} limits
+ * @property {number} message_bytes
+ * @property {number} output_bytes
  * @property {{name: string, members: object | null, error_class: string | null,
  *   error_attribute: string}[]} bindings
  *
@@ -30,6 +32,19 @@ const values = require("./values.js");
 
 /** @type {Report} */
 const NO_VALUE = [Kind.RESULT, []];
+/** @type {Request} */
+const REHEARSAL = {
+  code: "",
+  prelude: "",
+  body: "return $runtime.last([1 + 1])",
+  declared: [],
+  strict: false,
+  in_session: false,
+  input_messages: 0,
+  message_bytes: 1024,
+  output_bytes: 1024,
+  bindings: [],
+};
 
 class Worker {
   #link;
@@ -49,7 +64,7 @@ class Worker {
    * @param {number} control
    */
   constructor(data, control) {
-    this.#link = new Link(data, control, (kind, callId, body) => {
+    this.#link = new Link((kind, callId, body) => {
       if (kind === Kind.INPUTS) this.#inputs.push(body);
       else if (kind === Kind.PROGRAM) this.#begin(values.decodeValue(body));
       else this.#stubs.receive(kind, callId, body);
@@ -67,6 +82,22 @@ class Worker {
       this.#finish(() => failure({ kind: "exception", message, exit_code: 1 }));
     });
     process.on("exit", (status) => this.#finish(() => exited(status), { exiting: true }));
+    this.#rehearse(() => this.#link.connect(data, control));
+  }
+
+  /**
+   * Node compiles its own code, and ours, on first use, which is most of what a short program
+   * would take. So a spare runs one that nobody hears.
+   * @param {() => void} then
+   */
+  #rehearse(then) {
+    this.#link.pretendToReceive(Kind.PROGRAM, values.encodeValue(REHEARSAL));
+    const end = () => {
+      this.#run = null;
+      this.#sources.clear();
+      then();
+    };
+    setImmediate(() => setImmediate(end)); // the run's own ending takes the first turn
   }
 
   /** @param {Request} request */
@@ -137,7 +168,7 @@ class Worker {
    * @param {boolean} isReturned
    * @returns {Report}
    */
-  #succeeded(value, { strict, limits }, isReturned) {
+  #succeeded(value, { strict, output_bytes: maxBytes }, isReturned) {
     if (this.#stubs.waitingCalls > 0) {
       this.#warn("Warning: the program ended without awaiting some calls to the host.\n");
     }
@@ -145,7 +176,7 @@ class Worker {
     if (value === undefined || value === null) return NO_VALUE;
     try {
       try {
-        const options = { name: "result", strict, maxBytes: limits.output_bytes };
+        const options = { name: "result", strict, maxBytes };
         return [Kind.RESULT, values.encodeValue(value, options)];
       } catch (error) {
         if (!(error instanceof values.UnsupportedTypeError) || strict || isReturned) throw error;

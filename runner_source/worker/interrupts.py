@@ -8,7 +8,6 @@ from __future__ import annotations
 import signal
 from _thread import get_ident
 from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType
 
 
@@ -26,18 +25,25 @@ def arm() -> None:
     signal.signal(signal.SIGINT, _on_signal)
 
 
-@contextmanager
-def allowed(is_allowed: bool) -> Iterator[None]:
-    if get_ident() != _State.main_thread:  # handlers run on no other
-        yield
-        return
-    before, _State.is_allowed = _State.is_allowed, is_allowed
-    try:
-        _fire_if_due()
-        yield
-    finally:
-        _State.is_allowed = before
-    _fire_if_due()
+class Allowed:
+    """A stretch of code that may, or may not, be interrupted."""
+
+    def __init__(self, is_allowed: bool) -> None:
+        self._is_allowed = is_allowed
+        self._is_main = get_ident() == _State.main_thread  # handlers run on no other
+        self._was_allowed = _State.is_allowed
+
+    def __enter__(self) -> None:
+        self._switch(self._is_allowed)
+
+    def __exit__(self, *_: object) -> None:
+        self._switch(self._was_allowed)
+
+    def _switch(self, is_allowed: bool) -> None:
+        if self._is_main:
+            _State.is_allowed = is_allowed
+            if _State.is_pending:
+                _fire_if_due()
 
 
 def has_fired() -> bool:

@@ -36,6 +36,15 @@ def busy_threads(program_folder: str) -> set[int]:
     }
 
 
+def is_childless() -> bool:
+    """Whether this process has no children, living or dead."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return True
+    return False
+
+
 def flush() -> None:
     """Write out what is buffered for the two streams, and for files that were never closed."""
     for stream in (sys.stdout, sys.stderr):
@@ -63,8 +72,8 @@ def _is_worth_flushing(descriptor: int) -> bool:
     """A file, or a copy of one of the two streams. Any other pipe might never take the data."""
     try:
         status = os.fstat(descriptor)
-        return stat.S_ISREG(status.st_mode) or (
-            descriptor > 2 and any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
-        )
+        if descriptor <= 2 or not stat.S_ISFIFO(status.st_mode):
+            return stat.S_ISREG(status.st_mode)
+        return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
     except OSError:
         return False

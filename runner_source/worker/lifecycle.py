@@ -12,7 +12,7 @@ from typing import Any
 from remote_runtime.protocol.messages import MessageKind
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
-from runner_source.worker import contract, interrupts, node, surroundings
+from runner_source.worker import contract, interrupts, leftovers, node, rehearsal, surroundings
 from runner_source.worker.link import Link
 from runner_source.worker.python import Python
 from runner_source.worker.shell import Shell
@@ -41,34 +41,41 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
     if command is not None:
         node.become(command, data.fileno(), control.fileno())
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    _serve(Link(data, control), folder)
+    link = Link(data, control)
+    python = Python(link)
+    if not link.has_news():
+        rehearsal.perform(python)
+    _serve(link, python, folder, may_exit=walls.adopts_orphans)
 
 
-def _serve(link: Link, folder: str) -> None:
-    """This outlasts the last program, which keeps its tree in one piece until it is killed."""
-    interpreter: Python | Shell | None = None
-    bodies: list[bytes] = []
+def _serve(link: Link, python: Python, folder: str, *, may_exit: bool) -> None:
+    shell: Shell | None = None
+    bodies: list[bytearray] = []
     numbers, path = itertools.count(1), ""
     while message := link.next_message():
         if message.kind == MessageKind.INPUTS:
-            bodies.append(message.body or b"")
+            bodies.append(message.body or bytearray())
         elif message.kind == MessageKind.PROGRAM:
             request = decode_value(message.body or b"")
-            is_shell = request["language"] == "shell"
-            interpreter = interpreter or (Shell() if is_shell else Python(link))
-            with suppress(OSError):  # tracebacks have its lines in memory, and it would pile up
-                os.unlink(path)
+            if request["language"] == "shell":
+                shell = shell or Shell()
+            if path:
+                with suppress(OSError):  # tracebacks have its lines in memory; it would pile up
+                    os.unlink(path)
             suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
-            path = os.path.join(folder, f"program{suffix}.{'sh' if is_shell else 'py'}")
+            path = f"{folder}/program{suffix}.{'sh' if shell else 'py'}"
             if request["in_session"]:
                 interrupts.arm()
                 link.fail_waiting_calls()
             inputs = _take_inputs(bodies, request["input_messages"])
             link.begin()
-            link.finish(*interpreter.run(request, inputs, path))
+            link.finish(*(shell or python).run(request, inputs, path))
+            # With children it waits to be killed, which keeps its tree whole to be measured.
+            if may_exit and not request["in_session"] and leftovers.is_childless():
+                os._exit(0)
 
 
-def _take_inputs(bodies: list[bytes], count: int) -> dict[str, Any]:
+def _take_inputs(bodies: list[bytearray], count: int) -> dict[str, Any]:
     """Only the last are this run's. One that was stopped amid its upload may have left others."""
     inputs: dict[str, Any] = {}
     for body in bodies[len(bodies) - count :]:

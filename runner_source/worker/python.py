@@ -17,7 +17,7 @@ from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
     UnsupportedTypeError,
-    encode_value,
+    encode_pieces,
 )
 from runner_source.worker import interrupts, leftovers, tracebacks
 from runner_source.worker.charts import Charts
@@ -39,7 +39,7 @@ class Python:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._stubs = Stubs(link)
-        self._charts = Charts(lambda png: link.send(MessageKind.IMAGE, png))
+        self._charts = Charts(lambda png: link.send(MessageKind.IMAGE, [png]))
         self._loop: asyncio.AbstractEventLoop | None = None
         self._main = sys.modules["__main__"] = ModuleType("__main__")
 
@@ -50,14 +50,15 @@ class Python:
         inputs.clear()
         sys.argv = [path]
         recursion_limit = sys.getrecursionlimit()
-        busy_before = leftovers.busy_threads(os.path.dirname(path))
+        folder = os.path.dirname(path)
+        busy_before = leftovers.busy_threads(folder) if request["in_session"] else set()
         outcome = self._execute(request["prelude"], request["code"], path)
         sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
         if self._link.is_inherited:
             _exit_forked_child(outcome.error)
         self._charts.finish(outcome.value)
         try:
-            report = _report(outcome, request["strict"], request["limits"]["output_bytes"])
+            report = _report(outcome, request["strict"], request["output_bytes"])
         except MemoryError:
             report = failure(limit="memory_bytes")
         if request["in_session"]:
@@ -66,7 +67,7 @@ class Python:
         else:
             leftovers.run_exit_functions()
         leftovers.flush()
-        if interrupts.has_fired() and leftovers.busy_threads(os.path.dirname(path)) - busy_before:
+        if interrupts.has_fired() and leftovers.busy_threads(folder) - busy_before:
             # The work that was to be stopped would go on in the session's next run.
             self._link.send(*report)
             os._exit(1)
@@ -82,7 +83,7 @@ class Python:
             return _Outcome(error=error.with_traceback(None))
         steps = _steps(program, vars(self._main))
         try:
-            with interrupts.allowed(True):
+            with interrupts.Allowed(True):
                 if any(code and code.co_flags & CO_COROUTINE for code in program[:2]):
                     return self._await(steps)
                 return _without_event_loop(steps)
@@ -140,7 +141,7 @@ def _report(outcome: _Outcome, strict: bool, max_bytes: int) -> Report:
     if outcome.value is None:
         return NO_VALUE
     try:
-        body = encode_value(outcome.value, name="result", strict=strict, max_bytes=max_bytes)
+        body = encode_pieces(outcome.value, name="result", strict=strict, max_bytes=max_bytes)
     except TooLargeError:
         return failure(limit="output_bytes")
     except UncarryableError as error:

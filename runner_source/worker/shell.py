@@ -32,7 +32,7 @@ class Shell:
             environment = {**os.environ, **self._variables, **inputs}
             pid = os.posix_spawn(shell, argv, environment, setsigdef=_RESTORED_SIGNALS)
             self._variables.update(inputs)  # only now that they are known to fit
-            with interrupts.allowed(True):
+            with interrupts.Allowed(True):
                 status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except KeyboardInterrupt:
             return failure(status=-signal.SIGINT)

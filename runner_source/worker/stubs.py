@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
-from asyncio import Future, get_running_loop
+from asyncio import AbstractEventLoop, Future, get_running_loop
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,7 +17,7 @@ from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
     decode_value,
-    encode_value,
+    encode_pieces,
 )
 from runner_source.worker.link import Link
 
@@ -32,11 +34,19 @@ class Stubs:
         self.request: dict[str, Any] = {}
         """The current run's. A stub that a session's variable kept goes by it too."""
         self._error_classes: dict[str | None, type[Exception]] = {None: HostError}
+        self._mailbox: _Mailbox | None = None
         vars(builtins)["HostError"] = HostError
+
+    def mailbox(self) -> _Mailbox:
+        mailbox, loop = self._mailbox, get_running_loop()
+        if mailbox is None or mailbox.loop is not loop:
+            mailbox = self._mailbox = _Mailbox(loop)
+        return mailbox
 
     def build(self, request: dict[str, Any]) -> dict[str, object]:
         """Return the globals for the request's bindings and their error classes."""
         self.request = request
+        self._mailbox = None  # an interrupt may have cost the last one its wake-up
         names: dict[str, object] = {}
         for binding in request["bindings"]:
             if class_name := binding["error_class"]:
@@ -67,8 +77,9 @@ class _Caller:
             return _ready(value) if reply.kind == MessageKind.AWAITED_REPLY else value
 
         async def call_async(*args: object, **kwargs: object) -> object:
-            reply: Future[Message] = get_running_loop().create_future()
-            self._send(member, args, kwargs, lambda message: _settle(reply, message))
+            mailbox = self._stubs.mailbox()
+            reply: Future[Message] = mailbox.loop.create_future()
+            self._send(member, args, kwargs, partial(mailbox.post, reply))
             return self._open(member, await reply)
 
         stub = call_async if is_async else call
@@ -93,13 +104,13 @@ class _Caller:
         on_reply: Callable[[Message], object],
     ) -> None:
         link, request = self._stubs.link, self._stubs.request
-        max_bytes = request["limits"]["message_bytes"]
+        max_bytes = request["message_bytes"]
         if link.is_inherited:
             problem = "host functions can be called only from the program's first process"
             raise self.error(member, problem)
         call = {"name": self.name, "member": member, "args": list(args), "kwargs": kwargs}
         try:
-            body = encode_value(
+            body = encode_pieces(
                 call, name=None, strict=request["strict"], max_bytes=max_bytes, envelope=2
             )
         except UncarryableError as error:
@@ -144,10 +155,24 @@ async def _ready(value: object) -> object:
     return value
 
 
-def _settle(future: Future[Message], message: Message) -> None:
-    def settle() -> None:
-        if not future.cancelled():
-            future.set_result(message)
+class _Mailbox:
+    """Takes replies from the link's thread to an event loop, which it wakes once for many."""
 
-    with suppress(RuntimeError):  # the program has closed that event loop
-        future.get_loop().call_soon_threadsafe(settle)
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        self.loop = loop
+        self._replies: deque[tuple[Future[Message], Message]] = deque()
+        self._is_due = False
+
+    def post(self, future: Future[Message], reply: Message) -> None:
+        self._replies.append((future, reply))
+        if not self._is_due:
+            self._is_due = True
+            with suppress(RuntimeError):  # the program has closed that event loop
+                self.loop.call_soon_threadsafe(self._hand_out)
+
+    def _hand_out(self) -> None:
+        self._is_due = False
+        while self._replies:
+            future, reply = self._replies.popleft()
+            if not future.cancelled():
+                future.set_result(reply)

@@ -5,7 +5,7 @@ import inspect
 import keyword
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
 Function = Callable[..., Any]
@@ -77,9 +77,7 @@ Bindings = Mapping[str, Function | Mapping[str, Function] | Namespace]
 class BindingTable:
     """Checked bindings: looked up by the host, and described to the worker."""
 
-    def __init__(
-        self, bindings: Bindings | None, input_names: Iterable[str], language: str
-    ) -> None:
+    def __init__(self, bindings: Bindings | None) -> None:
         if not isinstance(bindings, Mapping | None):
             raise TypeError(f"bindings must be a mapping, not {type(bindings).__name__}")
         self.functions: dict[tuple[str, str | None], Function] = {}
@@ -90,9 +88,11 @@ class BindingTable:
             _check_name(name, "binding")
             self._claim(name)
             self._add(name, binding)
-        for name in input_names:
+
+    def check_inputs(self, names: Iterable[str], language: str) -> None:
+        for name in names:
             _check_name(name, "input", _RESERVED if language == "typescript" else frozenset())
-            self._claim(name)
+            self._check_free(name)
 
     def _add(self, name: str, binding: Function | Mapping[str, Function] | Namespace) -> None:
         description: dict[str, object] = {"name": name, "members": None}
@@ -123,9 +123,12 @@ class BindingTable:
         self.descriptions.append(description)
 
     def _claim(self, name: str) -> None:
+        self._check_free(name)
+        self._names.add(name)
+
+    def _check_free(self, name: str) -> None:
         if name in self._names:
             raise ValueError(f"the name {name!r} is used twice in the program; choose another")
-        self._names.add(name)
 
 
 def identifier_for(name: str, *, is_global: bool = True) -> str:
@@ -144,6 +147,8 @@ def identifier_for(name: str, *, is_global: bool = True) -> str:
 def is_async(function: Function) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
+    if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+        return True  # the usual case, which `inspect` takes ten times as long to tell
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 

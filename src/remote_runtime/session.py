@@ -57,12 +57,12 @@ class Session:
         if unknown := options.keys() - StepOptions.__optional_keys__:
             raise TypeError(f"a session's run takes no argument {min(unknown)!r}")
         engine, state = self._bind()
-        first = self._first
+        first, more = self._first, options.get("bindings")
         request = prepare(
             code,
             language=first.language,
             tenant=first.tenant,
-            bindings={**self._bindings, **(options.get("bindings") or {})},
+            bindings={**self._bindings, **more} if more else first.bindings,
             prelude=options.get("prelude", first.prelude),
             inputs=options.get("inputs"),
             files=options.get("files"),

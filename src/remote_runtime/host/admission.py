@@ -79,12 +79,12 @@ class Admission:
 
     def _stop_running(self, ticket: Ticket) -> None:
         self.running -= 1
-        self._going -= Counter([ticket.tenant])
+        _count_down(self._going, ticket.tenant)
 
     def _leave_aside(self, ticket: Ticket) -> None:
         ticket.is_aside = False
         self.waiting -= 1
-        self._aside -= Counter([ticket.tenant])
+        _count_down(self._aside, ticket.tenant)
 
     def _advance(self) -> None:
         if self._timer is not None:
@@ -114,3 +114,9 @@ class Admission:
         self.waiting -= 1
         if not self._lines[ticket.tenant]:
             del self._lines[ticket.tenant]
+
+
+def _count_down(counts: Counter[str | None], tenant: str | None) -> None:
+    counts[tenant] -= 1
+    if not counts[tenant]:
+        counts.pop(tenant)

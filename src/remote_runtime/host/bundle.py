@@ -7,7 +7,9 @@ from pathlib import Path
 RUNNER_NAME = "runner.py"
 
 _PACKAGE = Path(__file__).parent.parent
-_SHARED_MODULES = ("conversion", "flow", "frames", "messages", "names", "values")
+_SHARED_MODULES = (
+    *("conversion", "flow", "frames", "messages", "names", "pieces", "quick_base64", "values"),
+)
 
 # Reads the file once, so the bytes that are checked are the bytes that run.
 _BOOTSTRAP = """\

@@ -17,15 +17,16 @@ from remote_runtime.host.request import Request
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane
 from remote_runtime.protocol.frames import FrameType
-from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.names import no_such_function
+from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.run_state import Call
 from remote_runtime.protocol.values import (
     MalformedValueError,
     TooLargeError,
     UncarryableError,
     decode_value,
-    encode_value,
+    encode_pieces,
     well_formed,
 )
 from remote_runtime.results import CallRecord
@@ -82,18 +83,21 @@ class HostCalls:
         self._thread_share = asyncio.Semaphore(max_threads)
         self._context = contextvars.copy_context()
         self._entries: list[_Entry] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
         self._waiting: deque[Call] = deque()
         self._waiting_bytes = 0
         self._withheld_bytes = 0
         self._in_progress: dict[int, int] = {}  # the bytes of each call's arguments
         self._in_progress_bytes = 0
-        self._stopped = False
+        self._stopped = self._is_advance_due = False
+        self._loop = asyncio.get_running_loop()
 
     def submit(self, call: Call) -> None:
-        self._waiting.append(call)
-        self._waiting_bytes += _weight(call)
-        self._advance()
+        if not self._waiting and self._has_room():
+            self._begin(call)
+        else:
+            self._waiting.append(call)
+            self._waiting_bytes += _weight(call)
 
     def acknowledge(self, received_bytes: int) -> bool:
         """Give the sandbox credit to send more, unless too much already waits.
@@ -115,21 +119,20 @@ class HostCalls:
             self.acknowledge(0)
             for entry in self._entries:
                 entry.settle("abandoned" if entry.is_on_a_thread else "cancelled")
-            for task in self._tasks:
+            for task in self._tasks.values():
                 task.cancel()
 
     async def close(self) -> list[CallRecord]:
         self.stop()
         if self._tasks:  # a function that will not be cancelled is not waited for
-            await asyncio.wait(self._tasks, timeout=_CANCEL_SECONDS)
+            await asyncio.wait(self._tasks.values(), timeout=_CANCEL_SECONDS)
         return [entry.settle("cancelled") for entry in self._entries]
 
     def _advance(self) -> None:
+        self._is_advance_due = False
         while self._waiting and self._has_room():
             call = self._waiting.popleft()
             self._waiting_bytes -= _weight(call)
-            self._in_progress[call.id] = len(call.body or b"")
-            self._in_progress_bytes += self._in_progress[call.id]
             self._begin(call)
         self.acknowledge(0)
 
@@ -141,10 +144,12 @@ class HostCalls:
         )
 
     def _begin(self, call: Call) -> None:
+        size = self._in_progress[call.id] = len(call.body or b"")
+        self._in_progress_bytes += size
         if len(self._entries) >= self._limits.calls:
             # Not recorded, or the record would have no bound.
             problem = f"the program has used its budget of {self._limits.calls} host calls (calls)"
-            self._reply(call.id, MessageKind.REPLY_ERROR, encode_value([problem, {}]))
+            self._reply(call.id, MessageKind.REPLY_ERROR, encode_pieces([problem, {}]))
             return
         entry = _Entry("?")
         self._entries.append(entry)
@@ -153,9 +158,8 @@ class HostCalls:
         except LookupError as error:
             self._refuse(call.id, entry, str(error))
             return
-        task = asyncio.create_task(self._make(call.id, entry, invoke), context=self._context.copy())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        making = self._make(call.id, entry, invoke)
+        self._tasks[call.id] = self._loop.create_task(making, context=self._context.copy())
 
     def _look_up(self, call: Call, entry: _Entry) -> Callable[[], object]:
         if call.body is None:
@@ -186,10 +190,13 @@ class HostCalls:
         raise LookupError("the call is malformed")
 
     async def _make(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
-        with telemetry.span("call", function=entry.bound_name) as span:
-            await self._answer(call_id, entry, invoke)
-            outcome = entry.settle("cancelled").outcome
-            span.finish(ok=outcome == "ok", outcome=outcome)
+        try:
+            with telemetry.span("call", function=entry.bound_name) as span:
+                await self._answer(call_id, entry, invoke)
+                outcome = entry.settle("cancelled").outcome
+                span.finish(ok=outcome == "ok", outcome=outcome)
+        finally:
+            self._tasks.pop(call_id, None)
 
     async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
@@ -205,7 +212,7 @@ class HostCalls:
             self._refuse(call_id, entry, _message_of(error), details)
             return
         try:
-            body = encode_value(
+            body = encode_pieces(
                 value,
                 name=f"{entry.name}()",
                 strict=self._request.strict,
@@ -234,21 +241,22 @@ class HostCalls:
         problem = well_formed(problem[:_ERROR_CHARS])
         entry.settle("error", problem)
         try:
-            body = encode_value([problem, details or {}], max_bytes=16 * _ERROR_CHARS)
+            body = encode_pieces([problem, details or {}], max_bytes=16 * _ERROR_CHARS)
         except (TooLargeError, UncarryableError):
-            body = encode_value([problem, {}])
+            body = encode_pieces([problem, {}])
         self._reply(call_id, MessageKind.REPLY_ERROR, body)
 
-    def _reply(self, call_id: int, kind: MessageKind, body: bytes) -> None:
+    def _reply(self, call_id: int, kind: MessageKind, body: list[Piece]) -> None:
         if not self._stopped:
             # The call keeps its place until the reply has left, which bounds the unread replies.
-            message = encode_message(kind, body, call_id)
-            self._lane.send(FrameType.DATA, message, lambda: self._on_replied(call_id))
+            message = message_pieces(kind, body, call_id)
+            self._lane.send_pieces(FrameType.DATA, message, lambda: self._on_replied(call_id))
 
     def _on_replied(self, call_id: int) -> None:
         self._in_progress_bytes -= self._in_progress.pop(call_id)
-        if self._waiting:
-            asyncio.get_running_loop().call_soon(self._advance)
+        if self._waiting and not self._is_advance_due:
+            self._is_advance_due = True
+            self._loop.call_soon(self._advance)
 
     def _too_large(self, subject: str) -> str:
         return f"the {subject} over the limit of {self._limits.message_bytes} bytes (message_bytes)"

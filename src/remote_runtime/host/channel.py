@@ -23,6 +23,7 @@ from remote_runtime.protocol.frames import (
 from remote_runtime.providers.seam import Process, ProviderError
 
 _SILENT_BEATS = 3
+_BYTES_A_TURN = 4096
 _LAST_WORDS_SECONDS = 1
 
 
@@ -80,12 +81,15 @@ class Channel:
         await asyncio.wait(self._tasks)
 
     async def _read(self) -> None:
-        decoder = FrameDecoder()
+        decoder, unbroken_bytes = FrameDecoder(), 0
         try:
             while data := await self._process.read():
                 for frame in decoder.feed(data):
                     self._dispatch(frame)
-                await asyncio.sleep(0)  # a flood must not keep the event loop to itself
+                unbroken_bytes += len(data)
+                if unbroken_bytes > _BYTES_A_TURN:  # a flood must not keep the event loop to itself
+                    unbroken_bytes = 0
+                    await asyncio.sleep(0)
             decoder.close()
         except FrameError as error:
             self.fail(self._with_stderr(str(error)))
@@ -112,6 +116,8 @@ class Channel:
                 self._has_output.clear()
                 while not self.broken.done() and (data := self._outbox.take()):
                     await self._process.write(data)
+                    if len(data) > _BYTES_A_TURN:
+                        await asyncio.sleep(0)
         except Exception as error:
             # If the runner has exited, the reader is about to say how, which tells more.
             await asyncio.wait([self.broken], timeout=_LAST_WORDS_SECONDS / 4)

@@ -56,10 +56,9 @@ class Conversation:
             lane.send(FrameType.START, opening.start, lambda: setattr(self, "announced", True))
             for file in opening.files:
                 lane.send(FrameType.FILES, file)
-            *inputs, program = opening.messages
-            for message in inputs:
-                lane.send(FrameType.DATA, message)
-            lane.send(FrameType.DATA, program, lambda: setattr(self, "delivered", True))
+            lane.send_pieces(
+                FrameType.DATA, opening.messages, lambda: setattr(self, "delivered", True)
+            )
             await self._await_ending(wall_seconds, setup_seconds)
             lane.discard()
             self._calls.stop()

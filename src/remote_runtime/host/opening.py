@@ -1,12 +1,14 @@
 """What is sent to start a run."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from remote_runtime.host.request import Cargo, Request
 from remote_runtime.languages import typescript
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.frames import pack_fields
 from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.values import encode_value
 
 
@@ -14,9 +16,9 @@ from remote_runtime.protocol.values import encode_value
 class Opening:
     start: bytes
     """The START frame's payload."""
-    files: list[bytes]
-    messages: list[bytes]
-    """For the worker. The last is the program."""
+    files: list[Piece]
+    messages: list[Piece]
+    """For the worker, in pieces. The last is the program."""
 
 
 def compile_typescript(code: str) -> typescript.Program | Failure:
@@ -55,9 +57,11 @@ def build(
         "input_messages": len(cargo.inputs),
         "in_session": session is not None,
         "strict": request.strict,
-        "limits": request.limit_figures,
+        "message_bytes": request.limits.message_bytes,
+        "output_bytes": request.limits.output_bytes,
     }
     if compiled is not None:
         program |= {"body": compiled.body, "declared": compiled.declared}
     last = encode_message(MessageKind.PROGRAM, encode_value(program))
-    return Opening(start_payload(request, session, heap_bytes), cargo.files, [*cargo.inputs, last])
+    start = start_payload(request, session, heap_bytes)
+    return Opening(start, [*chain(*cargo.files)], [*chain(*cargo.inputs), last])

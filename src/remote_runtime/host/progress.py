@@ -1,8 +1,7 @@
-"""A run's state, with ways to wait on it."""
+"""A run's state, with ways for the run's own task to wait on it."""
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from remote_runtime.protocol.endings import Failure
@@ -12,13 +11,14 @@ from remote_runtime.protocol.run_state import RunState
 class Progress:
     def __init__(self, state: RunState) -> None:
         self.state = state
-        self._changed = asyncio.Event()
+        self._changed: asyncio.Future[None] | None = None
 
     def has_ended(self) -> bool:
         return self.state.ending is not None
 
     def notify(self, _: object = None) -> None:
-        self._changed.set()
+        if self._changed is not None and not self._changed.done():
+            self._changed.set_result(None)
 
     def fail(self, failure: Failure) -> None:
         self.state.fail(failure)
@@ -33,10 +33,22 @@ class Progress:
         return future.done() and not self.has_ended()
 
     async def until(self, condition: Callable[[], bool], seconds: float | None) -> bool:
-        if not condition():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while not condition():
-                        self._changed.clear()
-                        await self._changed.wait()
-        return condition()
+        if condition():
+            return True
+        loop, is_late = asyncio.get_running_loop(), False
+
+        def expire() -> None:
+            nonlocal is_late
+            is_late = True
+            self.notify()
+
+        timer = None if seconds is None else loop.call_later(seconds, expire)
+        try:
+            while True:
+                self._changed = loop.create_future()
+                await self._changed
+                if (is_met := condition()) or is_late:
+                    return is_met
+        finally:
+            if timer is not None:
+                timer.cancel()

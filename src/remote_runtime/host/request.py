@@ -3,7 +3,6 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from remote_runtime.abort import AbortSignal
@@ -12,12 +11,13 @@ from remote_runtime.host.uploads import Files, OverLimitError, Uploads, too_larg
 from remote_runtime.languages.source import LANGUAGES, unwrap
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
-from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.messages import MessageKind, message_pieces
+from remote_runtime.protocol.pieces import Piece, join
 from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
     decode_value,
-    encode_value,
+    encode_pieces,
 )
 from remote_runtime.results import LogEntry
 
@@ -28,21 +28,26 @@ OnLog = Callable[[LogEntry], Awaitable[object] | object]
 
 @dataclass(frozen=True)
 class Cargo:
-    """What goes ahead of a program, as messages."""
+    """What goes ahead of a program, as messages, each in its pieces."""
 
-    inputs: list[bytes] = field(default_factory=list)
-    files: list[bytes] = field(default_factory=list)
+    inputs: list[list[Piece]] = field(default_factory=list)
+    files: list[list[Piece]] = field(default_factory=list)
     skipped_files: dict[str, str] = field(default_factory=dict)
     refusal: Failure | None = None
     """Set if it was too large to be carried."""
 
     def __add__(self, later: "Cargo") -> "Cargo":
+        if self is NO_CARGO:
+            return later
         return Cargo(
             self.inputs + later.inputs,
             self.files + later.files,
             self.skipped_files | later.skipped_files,
             self.refusal or later.refusal,
         )
+
+
+NO_CARGO = Cargo()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +63,10 @@ class Request:
     strict: bool
     tenant: str | None
 
-    @cached_property
-    def limit_figures(self) -> dict[str, Any]:
+    @property
+    def limit_figures(self) -> Mapping[str, Any]:
         """The limits as the protocol takes them."""
-        return self.limits.model_dump()
+        return vars(self.limits)
 
 
 def prepare(
@@ -70,7 +75,7 @@ def prepare(
     limits: Limits,
     language: str = "python",
     prelude: str = "",
-    bindings: Bindings | None = None,
+    bindings: Bindings | BindingTable | None = None,
     inputs: Mapping[str, object] | None = None,
     files: Files | None = None,
     signal: AbortSignal | None = None,
@@ -93,9 +98,10 @@ def prepare(
     if not isinstance(language, str) or language not in LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
     language = LANGUAGES[language]
-    if language == "shell" and (bindings or prelude):
+    table = bindings if isinstance(bindings, BindingTable) else BindingTable(bindings)
+    if language == "shell" and (table.descriptions or prelude):
         raise ValueError("a shell program can have neither bindings nor a prelude")
-    table = BindingTable(bindings, inputs or (), language)
+    table.check_inputs(inputs or (), language)
     try:
         if len(code) > limits.code_bytes or len(code.encode(errors="replace")) > limits.code_bytes:
             raise OverLimitError(too_large("the source is", "code_bytes", limits.code_bytes))
@@ -118,18 +124,20 @@ def prepare(
     )
 
 
-def _encode_inputs(inputs: dict[str, object], language: str, limits: Limits, strict: bool) -> bytes:
+def _encode_inputs(
+    inputs: dict[str, object], language: str, limits: Limits, strict: bool
+) -> list[Piece]:
     limit = limits.message_bytes
     try:
-        body = encode_value(inputs, name="inputs", strict=strict, max_bytes=limit, envelope=1)
+        body = encode_pieces(inputs, name="inputs", strict=strict, max_bytes=limit, envelope=1)
     except TooLargeError:
         raise OverLimitError(too_large("the inputs are", "message_bytes", limit)) from None
     except UncarryableError as error:
         raise ValueError(str(error)) from None
     if language == "shell":
-        plain = decode_value(body, envelope=1)
-        body = encode_value({name: _as_variable(name, value) for name, value in plain.items()})
-    return encode_message(MessageKind.INPUTS, body)
+        plain = decode_value(join(body), envelope=1)
+        body = encode_pieces({name: _as_variable(name, value) for name, value in plain.items()})
+    return message_pieces(MessageKind.INPUTS, body)
 
 
 def _as_variable(name: str, value: object) -> str:

@@ -19,7 +19,7 @@ from remote_runtime.host.conversation import Conversation
 from remote_runtime.host.log_feed import LogFeed
 from remote_runtime.host.pool import Place, Pool
 from remote_runtime.host.progress import Progress
-from remote_runtime.host.request import Cargo, Request
+from remote_runtime.host.request import NO_CARGO, Request
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.languages.typescript import Program
@@ -259,7 +259,7 @@ class Run:
     def _settle_session(self, session: SessionState, place: Place, channel: Channel) -> None:
         state = self._state
         assert state.ending is not None
-        session.undelivered = Cargo()
+        session.undelivered = NO_CARGO
         if session.unreported_loss is not None:
             self.loss = session.unreported_loss
             self._state_notes.append(

@@ -8,7 +8,7 @@ from remote_runtime.host import conversation, opening
 from remote_runtime.host.admission import Admission
 from remote_runtime.host.channel import Channel
 from remote_runtime.host.pool import Place
-from remote_runtime.host.request import Cargo, Request
+from remote_runtime.host.request import NO_CARGO, Request
 from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
 
 _tokens = itertools.count(1)
@@ -22,7 +22,7 @@ class SessionState:
         self.token = next(_tokens)
         """How the supervisor knows the worker."""
         self.place: Place | None = None
-        self.undelivered = Cargo()
+        self.undelivered = NO_CARGO
         """That of runs whose source was refused. It goes with the next, as if they had started."""
         self.has_state = False
         self.unreported_loss: str | None = None

@@ -6,7 +6,7 @@ Nothing is imported for them: an application that has set OpenTelemetry up has l
 import functools
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 _SCOPE = "remote_runtime"
@@ -26,11 +26,16 @@ class Span:
                 self._span.set_status(sys.modules["opentelemetry.trace"].StatusCode.ERROR)
 
 
+_NO_SPAN = nullcontext(Span(None))
+
+
+def span(name: str, **attributes: str | None) -> AbstractContextManager[Span]:
+    trace = sys.modules.get("opentelemetry.trace")
+    return _NO_SPAN if trace is None else _span(trace, name, attributes)
+
+
 @contextmanager
-def span(name: str, **attributes: str | None) -> Iterator[Span]:
-    if (trace := sys.modules.get("opentelemetry.trace")) is None:
-        yield Span(None)
-        return
+def _span(trace: Any, name: str, attributes: Attributes) -> Iterator[Span]:
     with _tracer(trace.get_tracer_provider()).start_as_current_span(
         f"{_SCOPE}.{name}",
         attributes=_named(attributes),

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from remote_runtime.limits import Limits
-from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.names import MAX_FILES, is_file_name
-from remote_runtime.protocol.values import encode_value, well_formed
+from remote_runtime.protocol.pieces import Piece
+from remote_runtime.protocol.values import encode_pieces, well_formed
 
 Files = Mapping[str, bytes | bytearray | memoryview | str | os.PathLike[str]]
 
@@ -21,7 +22,7 @@ class Uploads:
     """Raises `TypeError` or `ValueError` for misuse, and `OverLimitError` for too much."""
 
     def __init__(self, files: Files | None, limits: Limits) -> None:
-        self.messages: list[bytes] = []
+        self.messages: list[list[Piece]] = []
         self.skipped: dict[str, str] = {}
         self._limits = limits
         self._total_bytes = 0
@@ -104,8 +105,8 @@ class Uploads:
             raise OverLimitError(f"there are over {MAX_FILES} files; send them as one archive")
 
     def _queue(self, name: str, data: bytes | None, *, executable: bool = False) -> None:
-        body = encode_value({"name": name, "data": data, "executable": executable})
-        self.messages.append(encode_message(MessageKind.FILE, body))
+        body = encode_pieces({"name": name, "data": data, "executable": executable})
+        self.messages.append(message_pieces(MessageKind.FILE, body))
 
 
 def too_large(subject: str, name: str, limit: int) -> str:

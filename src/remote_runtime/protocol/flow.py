@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 
 from remote_runtime.protocol.frames import CHUNK_BYTES, FrameType, encode_frame
+from remote_runtime.protocol.pieces import Piece, join
 
 WINDOW_BYTES = 1024 * 1024
 
@@ -21,17 +22,29 @@ class Lane:
         self.run = run
         self.queued_bytes = 0
         self._outbox = outbox
-        self._queue: deque[tuple[int, memoryview, Callable[[], object] | None]] = deque()
+        self._queue: deque[tuple[int, Piece, Callable[[], object] | None]] = deque()
+        self._sent_of_first = 0
         self._credit: float = WINDOW_BYTES
         self._owed = 0
+        self._is_in_line = False
 
     def send(
-        self, frame_type: int, data: bytes, on_sent: Callable[[], object] | None = None
+        self, frame_type: int, data: Piece, on_sent: Callable[[], object] | None = None
     ) -> None:
-        """Queue `data`. `on_sent` is called when its last chunk leaves the outbox."""
-        self._queue.append((frame_type, memoryview(data), on_sent))
+        """Queue `data`. `on_sent` is called when its last chunk leaves the outbox.
+
+        Neighbours of one type may share a frame.
+        """
+        self._queue.append((frame_type, data, on_sent))
         self.queued_bytes += len(data)
-        self._outbox._schedule(self)
+        self._take_a_turn()
+
+    def send_pieces(
+        self, frame_type: int, pieces: list[Piece], on_sent: Callable[[], object] | None = None
+    ) -> None:
+        for piece in pieces[:-1]:
+            self.send(frame_type, piece)
+        self.send(frame_type, pieces[-1], on_sent)
 
     def finish(self, frame_type: int, payload: bytes) -> None:
         """Queue a last frame. What remains is bounded, so it no longer waits for credit."""
@@ -40,11 +53,11 @@ class Lane:
 
     def discard(self) -> None:
         self._queue.clear()
-        self.queued_bytes = 0
+        self.queued_bytes = self._sent_of_first = 0
 
     def receive_credit(self, payload: bytes) -> None:
         self._credit += int.from_bytes(payload[:4], "big")
-        self._outbox._schedule(self)
+        self._take_a_turn()
 
     def acknowledge(self, consumed_bytes: int) -> None:
         """Return credit to the other side, in amounts that are worth a frame."""
@@ -53,20 +66,30 @@ class Lane:
             self._outbox.send_control(FrameType.CREDIT, self.run, self._owed.to_bytes(4, "big"))
             self._owed = 0
 
-    @property
-    def _ready(self) -> bool:
-        return bool(self._queue) and self._credit > 0
+    def _take_a_turn(self) -> None:
+        if self._queue and self._credit > 0 and not self._is_in_line:
+            self._is_in_line = True
+            self._outbox._turns.append(self)
+            self._outbox._on_ready()
 
-    def _take_chunk(self) -> bytes:
-        frame_type, data, on_sent = self._queue.popleft()
-        chunk = data[:CHUNK_BYTES]
-        self._credit -= len(chunk)
-        self.queued_bytes -= len(chunk)
-        if len(data) > CHUNK_BYTES:
-            self._queue.appendleft((frame_type, data[CHUNK_BYTES:], on_sent))
-        elif on_sent is not None:
-            on_sent()
-        return encode_frame(frame_type, self.run, chunk)
+    def _take_frame(self) -> bytes:
+        queue = self._queue
+        frame_type, room = queue[0][0], CHUNK_BYTES
+        parts = []
+        while room and queue and queue[0][0] == frame_type:
+            _, data, on_sent = queue[0]
+            parts.append(data[self._sent_of_first : self._sent_of_first + room])
+            size = len(parts[-1])
+            room -= size
+            self.queued_bytes -= size
+            self._sent_of_first += size
+            if self._sent_of_first == len(data):
+                queue.popleft()
+                self._sent_of_first = 0
+                if on_sent is not None:
+                    on_sent()
+        self._credit -= CHUNK_BYTES - room
+        return encode_frame(frame_type, self.run, join(parts))
 
 
 class Outbox:
@@ -76,7 +99,6 @@ class Outbox:
         self._on_ready = on_ready
         self._control: list[bytes] = []
         self._turns: deque[Lane] = deque()
-        self._scheduled: set[Lane] = set()
 
     def send_control(self, frame_type: int, run: int = 0, payload: bytes = b"") -> None:
         self._control.append(encode_frame(frame_type, run, payload))
@@ -88,15 +110,9 @@ class Outbox:
         size = 0
         while self._turns and size < 2 * CHUNK_BYTES:
             lane = self._turns.popleft()
-            self._scheduled.remove(lane)
-            if lane._ready:
-                lines.append(lane._take_chunk())
+            if lane._queue:
+                lines.append(lane._take_frame())
                 size += len(lines[-1])
-                self._schedule(lane)
+            lane._is_in_line = False
+            lane._take_a_turn()
         return b"".join(lines)
-
-    def _schedule(self, lane: Lane) -> None:
-        if lane._ready and lane not in self._scheduled:
-            self._scheduled.add(lane)
-            self._turns.append(lane)
-            self._on_ready()

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import json
 import struct
-from binascii import Error as Base64Error
-from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from remote_runtime.protocol.quick_base64 import decode_line, encode_line
 
 PROTOCOL_VERSION = 1
 CHUNK_BYTES = 64 * 1024
@@ -22,6 +22,9 @@ PATIENCE_BEATS = 12
 
 _HEADER = struct.Struct(">BI")
 MAX_LINE_BYTES = (_HEADER.size + MAX_PAYLOAD_BYTES + 2) // 3 * 4
+
+_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+_from_json = json.JSONDecoder().decode
 
 
 class FrameType(IntEnum):
@@ -56,11 +59,11 @@ class FrameError(Exception):
 def encode_frame(frame_type: int, run: int = 0, payload: bytes | memoryview = b"") -> bytes:
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise FrameError(f"a frame of {len(payload)} bytes is over {MAX_PAYLOAD_BYTES}")
-    return b2a_base64(_HEADER.pack(frame_type, run) + payload)
+    return encode_line(_HEADER.pack(frame_type, run) + payload)
 
 
 def pack_fields(**fields: object) -> bytes:
-    return json.dumps(fields, separators=(",", ":")).encode()
+    return _to_json(fields).encode()
 
 
 def unpack_fields(payload: bytes) -> dict[str, Any] | None:
@@ -68,7 +71,7 @@ def unpack_fields(payload: bytes) -> dict[str, Any] | None:
     if payload.count(b"[") + payload.count(b"{") > 500:  # could exhaust the parser's stack
         return None
     try:
-        fields = json.loads(payload)
+        fields = _from_json(payload.decode())
     except (ValueError, RecursionError):
         return None
     return fields if isinstance(fields, dict) else None
@@ -96,7 +99,10 @@ class FrameDecoder:
                 return
             if self._partial:
                 line, self._partial = bytes(self._partial) + line, bytearray()
-            raw = _decode_base64(line)
+            try:
+                raw = decode_line(line)
+            except ValueError:
+                raise FrameError(f"a frame is not valid base64: {line[:60].decode()!r}") from None
             if len(raw) >= _HEADER.size:
                 frame_type, run = _HEADER.unpack_from(raw)
                 yield Frame(frame_type, run, raw[_HEADER.size :])
@@ -104,15 +110,3 @@ class FrameDecoder:
     def close(self) -> None:
         if self._partial:
             raise FrameError("a frame was cut off by the end of the stream")
-
-
-def _decode_base64(line: bytes) -> bytes:
-    try:
-        raw = a2b_base64(line)
-    except Base64Error:
-        pass
-    else:
-        # Python 3.9 skips foreign characters and has no strict mode. The length gives them away.
-        if (len(raw) + 2) // 3 * 4 == len(line):
-            return raw
-    raise FrameError(f"a frame is not valid base64: {line[:60].decode()!r}")

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from remote_runtime.protocol.pieces import LONG_BYTES, Piece, join
+
 _HEADER = struct.Struct(">BqQ")
 
 
@@ -31,12 +33,19 @@ class MessageKind(IntEnum):
 class Message(NamedTuple):
     kind: int
     call_id: int
-    body: bytes | None
+    body: bytearray | None
     """`None` if it was over its limit."""
 
 
 def encode_message(kind: int, body: bytes = b"", call_id: int = 0) -> bytes:
     return _HEADER.pack(kind, call_id, len(body)) + body
+
+
+def message_pieces(kind: int, body: list[Piece], call_id: int = 0) -> list[Piece]:
+    """As `encode_message`, for a body in pieces."""
+    length = sum(map(len, body))
+    pieces = [_HEADER.pack(kind, call_id, length), *body]
+    return pieces if length >= LONG_BYTES else [join(pieces)]
 
 
 class MessageDecoder:
@@ -48,12 +57,12 @@ class MessageDecoder:
         self._bytes_to_skip = 0
 
     def feed(self, data: bytes) -> Iterator[Message]:
-        buffer = self._buffer
-        buffer += data
-        while True:
-            skipped = min(self._bytes_to_skip, len(buffer))
-            del buffer[:skipped]
-            self._bytes_to_skip -= skipped
+        self._buffer += data
+        while buffer := self._buffer:
+            if self._bytes_to_skip:
+                skipped = min(self._bytes_to_skip, len(buffer))
+                del buffer[:skipped]
+                self._bytes_to_skip -= skipped
             if len(buffer) < _HEADER.size:
                 return
             kind, call_id, length = _HEADER.unpack_from(buffer)
@@ -64,8 +73,11 @@ class MessageDecoder:
                     yield Message(kind, call_id, None)
             elif len(buffer) < end:
                 return
+            elif length >= LONG_BYTES:  # the buffer itself is handed over, uncopied
+                self._buffer = buffer[end:]
+                del buffer[end:], buffer[: _HEADER.size]
+                yield Message(kind, call_id, buffer)
             else:
-                with memoryview(buffer) as view:
-                    body = bytes(view[_HEADER.size : end])
+                body = buffer[_HEADER.size : end]
                 del buffer[:end]
                 yield Message(kind, call_id, body)

@@ -23,13 +23,13 @@ class Returned:
             }
         )
 
-    def add_image(self, png: bytes | None) -> None:
+    def add_image(self, png: bytearray | None) -> None:
         self._images_seen += 1
         name = f"<image {self._images_seen}>"
         if png is None:
             self._skip(name, "it is over message_bytes")
         elif png.startswith(_PNG_SIGNATURE) and self._admit(name, len(png), len(self.images)):
-            self.images.append(png)
+            self.images.append(bytes(png))
 
     def feed(self, data: bytes) -> None:
         for message in self._messages.feed(data):

@@ -41,7 +41,7 @@ class Log(NamedTuple):
 
 class Call(NamedTuple):
     id: int
-    body: bytes | None
+    body: bytearray | None
     """`None` if it was over `message_bytes`."""
 
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import re
 from array import array
 from collections.abc import Awaitable, Iterable
-from itertools import accumulate
+from itertools import accumulate, groupby
 from json import JSONDecoder, JSONEncoder
 from math import isfinite
 from typing import Any
 
 from remote_runtime.protocol.conversion import Pairs, convert
+from remote_runtime.protocol.pieces import LONG_BYTES, Piece, join
 
 MAX_DEPTH = 200
 MAX_DIGITS = 4300
@@ -25,6 +26,7 @@ _ATTACHED_TEXT_CHARS = 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NUMBER_SHAPES = bytes.maketrans(b"123456789E", b"000000000e")
+_SIGNS_OF_MORE = (b'"$', b"\\u", b"NaN", b"Inf", b"0e000", b"0" * 200)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 _to_json = JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -67,6 +69,20 @@ def encode_value(
     max_bytes: float = float("inf"),
     envelope: int = 0,
 ) -> bytes:
+    """As `encode_pieces`, in one piece."""
+    return join(
+        encode_pieces(value, name=name, strict=strict, max_bytes=max_bytes, envelope=envelope)
+    )
+
+
+def encode_pieces(
+    value: object,
+    *,
+    name: str | None = "value",
+    strict: bool = False,
+    max_bytes: float = float("inf"),
+    envelope: int = 0,
+) -> list[Piece]:
     """Encode `value`, whose outer `envelope` levels are ours and do not count as its depth.
 
     Errors call it `name`; without one, the envelope's own key starts the path.
@@ -74,20 +90,26 @@ def encode_value(
     encoder = _Encoder(strict, max_bytes)
     try:
         try:
-            document = _to_json(encoder.flatten(value, -envelope)).encode()
+            flat = encoder.flatten(value, -envelope)
+            document = b"%d" % flat if type(flat) is int else _to_json(flat).encode()
         except RecursionError:
             raise UncarryableError("it is nested too deeply") from None
     except UncarryableError as error:
         if name is not None:
             error.steps.append(name)
         raise error.with_traceback(None) from None
-    body = b"".join([document, b"\n", *encoder.attachments]) if encoder.attachments else document
-    if len(body) > max_bytes:
+    pieces: list[Piece] = [document]
+    if encoder.attachments:
+        pieces.append(b"\n")
+        for is_long, group in groupby(encoder.attachments, _is_long):
+            neighbours = list(group)
+            pieces += neighbours if is_long else [join(neighbours)]
+    if sum(map(len, pieces)) > max_bytes:
         raise TooLargeError
-    return body
+    return pieces
 
 
-def decode_value(body: bytes, *, envelope: int = 0) -> Any:
+def decode_value(body: bytes | bytearray, *, envelope: int = 0) -> Any:
     """Decode bytes from anyone. What comes out is plain data that `encode_value` would carry."""
     end = body.find(b"\n")
     document, attachments = (body, b"") if end < 0 else (body[:end], memoryview(body)[end + 1 :])
@@ -108,7 +130,7 @@ def well_formed(text: str) -> str:
 
 class _Encoder:
     def __init__(self, strict: bool, max_bytes: float) -> None:
-        self.attachments: list[bytes] = []
+        self.attachments: list[Piece] = []
         self._attached_bytes = 0
         self._strict = strict
         # Spent as the walk goes, since a small structure that shares parts can be vast written out.
@@ -196,7 +218,7 @@ class _Encoder:
             self._budget -= len(text)
             return text if text.isascii() else self._checked_text(text)
         try:
-            data = text.encode()
+            data = text if text.isascii() else text.encode()
         except UnicodeEncodeError:
             data = self._checked_text(text).encode()
         return {"$text": self._attach(data)}
@@ -206,7 +228,7 @@ class _Encoder:
             raise UncarryableError("the str has a lone surrogate")
         return well_formed(text)
 
-    def _attach(self, data: bytes) -> list[int]:
+    def _attach(self, data: Piece) -> list[int]:
         self._budget -= len(data)
         if self._budget < 0:
             raise TooLargeError
@@ -275,19 +297,23 @@ class _Decoder:
         return bytes(data) if tag == "$bytes" else str(data, "utf-8")
 
 
+def _is_long(piece: Piece) -> bool:
+    return len(piece) >= LONG_BYTES
+
+
 def _checked_int(number: int) -> int:
     if abs(number) >= _INT_BOUND:
         raise UncarryableError(f"the int has over {MAX_DIGITS} digits")
     return number
 
 
-def _is_plain(document: bytes) -> bool:
+def _is_plain(document: bytes | bytearray) -> bool:
     """Whether parsing alone is enough: no tag or escape, and no number that could be too large."""
     shapes = document.translate(_NUMBER_SHAPES, b"+")
-    return not any(sign in shapes for sign in (b'"$', b"\\u", b"NaN", b"Inf", b"0e000", b"0" * 200))
+    return max(map(shapes.find, _SIGNS_OF_MORE)) < 0
 
 
-def _check_bracket_depth(document: bytes, max_depth: int) -> None:
+def _check_bracket_depth(document: bytes | bytearray, max_depth: int) -> None:
     """The JSON parser recurses in C, which a raised recursion limit leaves unguarded."""
     if document.count(b"[") + document.count(b"{") <= max_depth:
         return

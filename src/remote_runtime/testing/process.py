@@ -25,7 +25,7 @@ from remote_runtime.testing.program import FakeProgram, Script
 @dataclass
 class _Run:
     lane: Lane
-    wall_seconds: float
+    limits: dict[str, Any]
     messages: MessageDecoder = field(
         default_factory=lambda: MessageDecoder(dict.fromkeys(MessageKind, float("inf")))
     )
@@ -127,9 +127,7 @@ class FakeProcess(Process):
         elif frame.type == FrameType.PING:
             self._outbox.send_control(FrameType.PONG)
         elif frame.type == FrameType.START and (terms := unpack_fields(frame.payload)):
-            new = self._runs[frame.run] = _Run(
-                Lane(self._outbox, frame.run), terms["limits"]["wall_seconds"]
-            )
+            new = self._runs[frame.run] = _Run(Lane(self._outbox, frame.run), terms["limits"])
             new.in_session = terms["session"] is not None
             self._start(self._supervise(new))
         elif run is not None and frame.type in (FrameType.DATA, FrameType.FILES):
@@ -167,14 +165,16 @@ class FakeProcess(Process):
                     run.files[file["name"]] = file["data"]
             else:
                 request = decode_value(message.body or b"")
-                run.program = FakeProgram(self, run.lane, request, run.inputs, run.files)
+                run.program = FakeProgram(
+                    self, run.lane, request, run.limits, run.inputs, run.files
+                )
                 self._outbox.send_control(FrameType.STARTED, run.lane.run)
                 run.playing = self._start(self._play(run))
 
     async def _play(self, run: _Run) -> None:
         assert run.program is not None
         try:
-            async with asyncio.timeout(run.wall_seconds):
+            async with asyncio.timeout(run.limits["wall_seconds"]):
                 await run.program._play(self._script_for(run.program))
         except TimeoutError:
             run.program._report["limit"] = "wall_seconds"

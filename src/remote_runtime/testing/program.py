@@ -41,6 +41,7 @@ class FakeProgram:
         process: "FakeProcess",
         lane: Lane,
         request: dict[str, Any],
+        limits: dict[str, Any],
         inputs: dict[str, Any],
         files: dict[str, bytes],
     ) -> None:
@@ -48,7 +49,7 @@ class FakeProgram:
         self.language: str = request["language"]
         self.inputs = inputs
         self.files = files
-        self.limits = Limits(**request["limits"])
+        self.limits = Limits(**limits)
         self.process = process
         self._strict: bool = request["strict"]
         self._lane = lane

@@ -15,7 +15,7 @@ from typing import IO
 
 from remote_runtime.providers.seam import STDERR_TAIL_CHARS, Process, ProviderError
 
-_READ_BYTES = 256 * 1024
+_READ_BYTES = 120 * 1024  # any more, and each read's buffer would be a memory map of its own
 _GRACE_SECONDS = 1.0
 
 _open_processes: "weakref.WeakSet[LocalProcess]" = weakref.WeakSet()
@@ -42,21 +42,25 @@ class LocalProcess(Process):
         for pipe in self._pipes:
             os.set_blocking(pipe.fileno(), False)
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._waiting: dict[IO[bytes], asyncio.Future[None]] = {}
+        self._received: bytes | OSError | None = None
+        self._is_listening = False
         self._tail = b""
         self._stderr_ended = asyncio.Event()
         self._loop.add_reader(stderr.fileno(), self._read_stderr)
         _open_processes.add(self)
 
     async def read(self) -> bytes:
-        while not self._stdout.closed:
-            try:
-                return os.read(self._stdout.fileno(), _READ_BYTES)
-            except BlockingIOError:
-                await self._until_ready(self._stdout.fileno(), to_write=False)
-            except OSError as error:
-                raise ProviderError(f"could not read from the process: {error}") from error
-        return b""
+        while self._received is None and not self._stdout.closed:
+            # It stays on from one read to the next, which costs far less than adding it anew.
+            if not self._is_listening:
+                self._is_listening = True
+                self._loop.add_reader(self._stdout.fileno(), self._on_output)
+            await self._until_woken(self._stdout)
+        received, self._received = self._received, None
+        if isinstance(received, OSError):
+            raise ProviderError(f"could not read from the process: {received}") from received
+        return received or b""
 
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -64,7 +68,8 @@ class LocalProcess(Process):
             try:
                 rest = rest[os.write(self._stdin.fileno(), rest) :]
             except BlockingIOError:
-                await self._until_ready(self._stdin.fileno(), to_write=True)
+                self._loop.add_writer(self._stdin.fileno(), self._on_room)
+                await self._until_woken(self._stdin)
             except (OSError, ValueError) as error:
                 raise ProviderError(f"could not write to the process: {error}") from error
 
@@ -105,27 +110,37 @@ class LocalProcess(Process):
                 await self._stderr_ended.wait()
         return self._stderr_ended.is_set()
 
-    async def _until_ready(self, descriptor: int, *, to_write: bool) -> None:
-        ready = self._waiting[descriptor] = self._loop.create_future()
-        (self._loop.add_writer if to_write else self._loop.add_reader)(
-            descriptor, self._stop_waiting, descriptor
-        )
-        try:
-            await ready
-        finally:
-            if self._waiting.get(descriptor) is ready:
-                self._stop_waiting(descriptor)
+    def _until_woken(self, pipe: IO[bytes]) -> asyncio.Future[None]:
+        ready = self._waiting[pipe] = self._loop.create_future()
+        return ready
 
-    def _stop_waiting(self, descriptor: int) -> None:
-        self._loop.remove_reader(descriptor)
-        self._loop.remove_writer(descriptor)
-        ready = self._waiting.pop(descriptor, None)
+    def _wake(self, pipe: IO[bytes]) -> None:
+        ready = self._waiting.pop(pipe, None)
         if ready is not None and not ready.done():
             ready.set_result(None)
 
+    def _on_output(self) -> None:
+        if self._received is not None:  # nobody is reading, so the process must wait
+            self._is_listening = False
+            self._loop.remove_reader(self._stdout.fileno())
+            return
+        try:
+            self._received = os.read(self._stdout.fileno(), _READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._received = error
+        self._wake(self._stdout)
+
+    def _on_room(self) -> None:
+        self._loop.remove_writer(self._stdin.fileno())
+        self._wake(self._stdin)
+
     def _close_pipe(self, pipe: IO[bytes]) -> None:
         if not pipe.closed:
-            self._stop_waiting(pipe.fileno())
+            self._loop.remove_reader(pipe.fileno())
+            self._loop.remove_writer(pipe.fileno())
+            self._wake(pipe)
             pipe.close()
 
     def _read_stderr(self) -> None:
