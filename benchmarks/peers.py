@@ -155,7 +155,8 @@ for code, inputs in channel:
 class Ipykernel(Engine):
     name = module = "ipykernel"
     cold_start = """from jupyter_client.manager import start_new_kernel
-manager, client = start_new_kernel()
+import subprocess
+manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
 reply = client.execute_interactive("", user_expressions={"v": "1+1"})
 print(reply["content"]["user_expressions"]["v"]["data"]["text/plain"])
 manager.shutdown_kernel(now=True)"""
