@@ -40,7 +40,11 @@ def _tool(name: str, verb: str, noun: str) -> Tool:
         "dry_run": {"type": "boolean", "description": "Check the request, and change nothing."},
     }
     description = f"{verb.title()} a {noun} in the current account. Fails if access is lacking."
-    return Tool(name, description, {"type": "object", "properties": properties, "required": ["id"]})
+    return Tool(
+        name,
+        description,
+        input_schema={"type": "object", "properties": properties, "required": ["id"]},
+    )
 
 
 async def measure(count: int) -> str:

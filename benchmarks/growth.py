@@ -67,7 +67,7 @@ def _growth(usual: float, large: float) -> list[str]:
 
 async def report() -> None:
     rows = []
-    async with Runtime("local", limits=Limits(output_bytes="64MiB")) as runtime:
+    async with Runtime("local", limits=Limits(output_bytes=64 * 2**20)) as runtime:
         for name, size, make in _WORK:
             jobs = {"usual": make(runtime, size), "large": make(runtime, 10 * size)}
             times = [each.median for each in (await compare(jobs, turns=5)).values()]

@@ -12,7 +12,7 @@ _SIZE = 64 * 2**20 - 100  # with its envelope, the most that one message carries
 
 
 async def _beside(code: str, answer: object, **inputs: object) -> Times:
-    async with Runtime("local", limits=Limits(output_bytes="64MiB")) as runtime:
+    async with Runtime("local", limits=Limits(output_bytes=64 * 2**20)) as runtime:
 
         async def move() -> None:
             while True:

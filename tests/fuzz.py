@@ -42,7 +42,7 @@ def messages(data):
 
 def values(data):
     with suppress(MalformedValueError):
-        value = decode_value(data)
+        value = decode_value(bytearray(data))
         assert decode_value(encode_value(value, strict=True)) == value
 
 

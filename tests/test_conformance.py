@@ -1,6 +1,7 @@
 import pytest
 
-from remote_runtime.testing import FakeProvider, LifecycleConformance, ProviderConformance
+from remote_runtime.testing import FakeProvider, ProviderConformance
+from remote_runtime.testing.conformance import LifecycleConformance
 
 
 @pytest.mark.parametrize("provider", ["local", "no-bubblewrap", "unconfined", "e2b"], indirect=True)

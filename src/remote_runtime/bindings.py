@@ -5,7 +5,7 @@ import inspect
 import keyword
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from types import FunctionType, MappingProxyType
+from types import FunctionType
 from typing import Any
 
 Function = Callable[..., Any]
@@ -62,13 +62,13 @@ class Namespace:
         _check_attribute(error_attribute, "error_attribute")
         if default is not None and not (callable(default) and is_async(default)):
             raise TypeError("default must be an async function")
-        self.functions: Mapping[str, Function] = MappingProxyType(dict(functions))
-        self.default = default
-        self.error_class = error_class
-        self.error_attribute = error_attribute
+        self._functions = dict(functions)
+        self._default = default
+        self._error_class = error_class
+        self._error_attribute = error_attribute
 
     def __repr__(self) -> str:
-        return f"Namespace({list(self.functions)}, error_class={self.error_class!r})"
+        return f"Namespace({list(self._functions)}, error_class={self._error_class!r})"
 
 
 Bindings = Mapping[str, Function | Mapping[str, Function] | Namespace]
@@ -99,18 +99,18 @@ class BindingTable:
         if isinstance(binding, Mapping):
             binding = Namespace(binding)
         if isinstance(binding, Namespace):
-            if binding.error_class is not None:
-                self._claim(binding.error_class)
-            functions = binding.functions
+            if binding._error_class is not None:
+                self._claim(binding._error_class)
+            functions = binding._functions
             self.functions |= {(name, member): functions[member] for member in functions}
             description["members"] = {
                 member: _is_awaited(functions[member]) for member in functions
             }
-            if binding.default is not None:
-                self.defaults[name] = binding.default
-            description["open"] = binding.default is not None
-            description["error_class"] = binding.error_class
-            description["error_attribute"] = binding.error_attribute
+            if binding._default is not None:
+                self.defaults[name] = binding._default
+            description["open"] = binding._default is not None
+            description["error_class"] = binding._error_class
+            description["error_attribute"] = binding._error_attribute
         elif callable(binding):
             self.functions[name, None] = binding
             description |= {"async": _is_awaited(binding), "error_class": None}

@@ -56,8 +56,11 @@ class LoopThread:
     ) -> Value:
         tasks: list[asyncio.Task[Value]] = []
 
+        async def call() -> Value:
+            return await function()  # in the task, so that a bad argument is its error too
+
         def start() -> None:
-            tasks.append(asyncio.create_task(function()))
+            tasks.append(asyncio.create_task(call()))
             self._callers.add(tasks[0])
             tasks[0].add_done_callback(self._callers.discard)
             tasks[0].add_done_callback(lambda _: news.put(None))

@@ -218,6 +218,8 @@ class Runtime:
 
     def _prepare(self, code: str, **options: Unpack[RunOptions]) -> Request:
         self._check_open()
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"a run takes no argument {min(unknown)!r}")
         arguments: dict[str, Any] = {**options}
         arguments["limits"] = overlay(self._limits, options.get("limits"))
         return prepare(code, **arguments)

@@ -34,7 +34,9 @@ class Scripted(ToolSource):
     def __init__(self, *names):
         properties = {"file-name": {"type": "string"}, "from": {"type": "integer", "minimum": 0}}
         schema = {"type": "object", "properties": properties}
-        self.listed = [Tool(name, 'Reads "a" file. */', schema) for name in names or ["read.file"]]
+        self.listed = [
+            Tool(name, 'Reads "a" file. */', input_schema=schema) for name in names or ["read.file"]
+        ]
         self.calls, self.failure, self.closed = [], None, False
 
     async def tools(self):

@@ -183,7 +183,11 @@ async def test_a_search_has_nothing_else_in_reach_even_by_a_forged_call(fake, fa
 @needs_node
 async def test_stubs_are_valid_in_both_languages(make, files, tmp_path):
     looping = {"properties": {"a": {"$ref": "#"}, "b": {"$ref": "http://127.0.0.1:1/"}, "c": True}}
-    files.listed.append(Tool("odd", "", looping, {"type": ["array", "null"], "items": looping}))
+    files.listed.append(
+        Tool(
+            "odd", input_schema=looping, output_schema={"type": ["array", "null"], "items": looping}
+        )
+    )
     async with make({"shop": [orders], "my-files": files}) as mode:
         python, typescript = await mode.stubs(), await mode.stubs("typescript")
         assert "my_files" not in await mode.stubs(names=["shop"])

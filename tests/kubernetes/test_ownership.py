@@ -37,14 +37,14 @@ async def test_absence_counts_only_in_the_pinned_place(own_namespace):
     stored = json.dumps(locator.options)
     assert own_namespace.token not in stored
     assert not locator.secrets
-    pin = json.loads(stored)["pin"]
+    pin = json.loads(stored)["_pin"]
 
     config = own_namespace.kubeconfig
     config.write_text(json.dumps(json.loads(config.read_text()) | {"current-context": "other"}))
-    await KubernetesProvider(pin=pin).destroy(spec.name)
+    await KubernetesProvider(_pin=pin).destroy(spec.name)
     for difference in ({"identity": "another"}, {"server": "https://127.0.0.1:1"}):
         with pytest.raises(ProviderError, match="may still exist"):
-            await KubernetesProvider(pin=pin | difference).destroy(spec.name)
+            await KubernetesProvider(_pin=pin | difference).destroy(spec.name)
 
 
 async def test_in_cluster_credentials_serve_without_a_kubeconfig(cluster, tmp_path, monkeypatch):
@@ -65,9 +65,9 @@ async def test_in_cluster_credentials_serve_without_a_kubeconfig(cluster, tmp_pa
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
 
-    pin = (await KubernetesProvider(command=command).prepare(new_spec())).options["pin"]
+    pin = (await KubernetesProvider(command=command).prepare(new_spec())).options["_pin"]
     assert (pin["kubectl"]["context"], pin["kubectl"]["namespace"]) == (None, cluster.name)
-    await KubernetesProvider(pin=pin).destroy(new_spec().name)
+    await KubernetesProvider(_pin=pin).destroy(new_spec().name)
 
 
 async def test_a_pod_that_stays_is_not_reported_gone(cluster, monkeypatch):

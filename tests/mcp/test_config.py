@@ -5,6 +5,7 @@ import pytest
 
 from remote_runtime import ConfigurationError
 from remote_runtime.codemode import Group
+from remote_runtime.codemode.policy import permits
 from remote_runtime.integrations.mcp import read_config
 
 LOOSE = """// mine\r
@@ -80,8 +81,8 @@ def test_our_own_settings(read, tmp_path):
     content = ours(allow=["a"], deny=["a.rm"], groups={"g": {"servers": ["a", "b"]}}, audit="log")
     content["mcpServers"]["b"] = {"command": "y", "disabled": True}
     config = read(content)
-    assert [config.policy.permits(name) for name in ("a.ls", "a.rm", "c.ls")] == [1, 0, 0]
-    assert config.policy.groups == {"g": Group(["a"], "strict")}
+    assert [permits(config.policy, name) for name in ("a.ls", "a.rm", "c.ls")] == [1, 0, 0]
+    assert config.policy.groups == {"g": Group(["a"], mode="strict")}
     assert config.audit == tmp_path / "log"
 
 

@@ -1,11 +1,13 @@
 import base64
 import itertools
+import tracemalloc
 from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from remote_runtime.protocol import quick_base64
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane, Outbox
 from remote_runtime.protocol.frames import (
     CHUNK_BYTES,
@@ -18,7 +20,9 @@ from remote_runtime.protocol.frames import (
     encode_frame,
     unpack_fields,
 )
-from remote_runtime.protocol.messages import Message, MessageDecoder, encode_message
+from remote_runtime.protocol.messages import Message, MessageDecoder, encode_message, message_pieces
+from remote_runtime.protocol.pieces import LONG_BYTES
+from remote_runtime.protocol.values import decode_value, encode_pieces
 
 frames = st.builds(Frame, st.integers(0, 255), st.integers(0, 2**32 - 1), st.binary(max_size=200))
 cuts = st.lists(st.integers(0, 2000))
@@ -103,6 +107,30 @@ def test_an_oversized_message_is_reported_from_its_header_alone():
     assert list(MessageDecoder({1: 10}).feed(header)) == [Message(1, 4, None)]
 
 
+@given(st.lists(st.sampled_from([0, 5, LONG_BYTES - 1, LONG_BYTES, 3 * LONG_BYTES])), st.randoms())
+def test_a_large_message_keeps_its_body_when_more_follows(sizes, chance):
+    bodies = [bytes([n % 256]) * size for n, size in enumerate(sizes)]
+    stream = b"".join(encode_message(1, body) for body in bodies)
+    pieces = split(stream, [chance.randint(0, len(stream)) for _ in range(4)])
+    decoder = MessageDecoder({1: float("inf")})
+    messages = [message for piece in pieces for message in decoder.feed(piece)]
+    assert [message.body for message in messages] == bodies
+
+
+@pytest.mark.parametrize("has_library", [True, False])
+def test_long_frames_are_the_same_with_either_base64(monkeypatch, has_library):
+    assert quick_base64._library() is not None
+    if not has_library:
+        monkeypatch.setattr(quick_base64, "_library", lambda: None)
+    payload = bytes(range(256)) * 100
+    line = encode_frame(8, 1, payload)
+    assert line == base64.b64encode(b"\x08\0\0\0\x01" + payload) + b"\n"
+    assert list(FrameDecoder().feed(line)) == [(8, 1, payload)]
+    for foreign in (b"!", b"!!!!", b" ", b"====", b"\r"):
+        with pytest.raises(FrameError, match="not valid base64"):
+            list(FrameDecoder().feed(line[:1000] + foreign + line[1000:]))
+
+
 def drain(outbox):
     return decode(iter(outbox.take, b""))[0]
 
@@ -135,3 +163,24 @@ def test_a_last_frame_follows_the_queue_without_credit():
     lane.send(FrameType.STDOUT, bytes(WINDOW_BYTES + 1))
     lane.finish(FrameType.END, b"{}")
     assert drain(outbox)[-2:] == [(FrameType.STDOUT, 1, b"\0"), (FrameType.END, 1, b"{}")]
+
+
+def test_neighbours_of_one_type_share_a_frame():
+    outbox, sent = Outbox(), []
+    lane = Lane(outbox, 1)
+    for kind, data in ((8, b"a"), (8, "b"), (14, b"c"), (8, b"d")):
+        lane.send(kind, data, lambda data=data: sent.append(data))
+    assert drain(outbox) == [(8, 1, b"ab"), (14, 1, b"c"), (8, 1, b"d")]
+    assert (sent, lane.queued_bytes) == ([b"a", "b", b"c", b"d"], 0)
+
+
+def test_a_large_value_is_queued_uncopied_and_arrives_whole():
+    value = [b"b" * 400_000, b"short", "t" * 400_000, "\u00e9" * 2000, b""]
+    outbox = Outbox()
+    tracemalloc.start()
+    Lane(outbox, 1).send_pieces(FrameType.DATA, message_pieces(1, encode_pieces(value)))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 100_000
+    (message,) = MessageDecoder({1: 10**6}).feed(b"".join(f.payload for f in drain(outbox)))
+    assert decode_value(message.body) == value

@@ -184,3 +184,10 @@ def test_text_for_a_model_keeps_head_and_tail_within_its_bound():
     assert text.startswith("start ")
     assert text.endswith(" finish\nError (timeout): too slow")
     assert all(len(FAILED.to_text(bound)) <= bound for bound in range(300))
+
+
+async def test_a_variable_says_where_local_sandboxes_go(monkeypatch, tmp_path):
+    monkeypatch.setenv("REMOTE_RUNTIME_LOCAL_FOLDER", str(tmp_path))
+    async with Runtime("local") as runtime:
+        result = await runtime.run("1")
+        assert [path.name for path in tmp_path.iterdir()] == [result.usage.sandbox_id]

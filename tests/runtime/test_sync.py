@@ -27,6 +27,12 @@ def test_it_serves_many_threads(provider):
     assert [result.value for result in results] == list(range(0, 48, 2))
 
 
+@pytest.mark.parametrize("method", ["run", "start"])
+def test_an_unknown_argument_is_raised_by_its_name(fake, method):
+    with SyncRuntime(fake) as runtime, pytest.raises(TypeError, match="argument 'timeout'"):
+        getattr(runtime, method)("1", timeout=5)
+
+
 async def test_it_works_under_a_running_event_loop():
     async def double(n):
         return n * 2

@@ -1,6 +1,6 @@
 """Give a model any number of tools through two: it searches them, and writes a program."""
 
-from remote_runtime.codemode.audit import AuditRecord
+from remote_runtime.codemode.audit import AuditEvent, AuditRecord
 from remote_runtime.codemode.errors import ToolError
 from remote_runtime.codemode.mode import CodeMode, CodeSession
 from remote_runtime.codemode.policy import Group, Policy, ToolCall
@@ -8,6 +8,7 @@ from remote_runtime.codemode.sources import Resource, Tool, ToolSource
 from remote_runtime.codemode.stash import StashLimits
 
 __all__ = [
+    "AuditEvent",
     "AuditRecord",
     "CodeMode",
     "CodeSession",

@@ -10,7 +10,7 @@ from typing import Any
 from remote_runtime import identifier_for
 from remote_runtime.codemode import stubs
 from remote_runtime.codemode.errors import ToolError, nearest
-from remote_runtime.codemode.policy import Policy
+from remote_runtime.codemode.policy import Policy, check_patterns, permits
 from remote_runtime.codemode.ranking import Index
 from remote_runtime.codemode.sources import Tool, ToolSource
 
@@ -80,7 +80,7 @@ class Server:
 
     def permits(self, tool: str) -> bool:
         tools = (tool, identifier_for(tool, is_global=False))
-        return self._policy.permits(*(f"{s}.{t}" for s in (self.name, self.alias) for t in tools))
+        return permits(self._policy, *(f"{s}.{t}" for s in (self.name, self.alias) for t in tools))
 
     async def ready(self, *, wait_for_retry: bool) -> None:
         """Have its tools listed, unless they are up to date. A failure is kept in `failure`."""
@@ -115,7 +115,7 @@ class Catalogue:
             alias: Server(name, alias, sources[name], policy)
             for alias, name in aliases(sources, "servers", is_global=True).items()
         }
-        policy.check_patterns([*sources, *self.servers])
+        check_patterns(policy, [*sources, *self.servers])
         self._indexed: list[dict[str, Entry]] = []
         self._index: Index[Entry] = Index([])
 

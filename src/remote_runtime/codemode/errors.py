@@ -54,7 +54,9 @@ class ToolError(CallError):
         super().__init__(
             text, code=code, retryable=retryable, nearest=list(nearest), signature=signature
         )
-        self.reason, self.code, self.retryable = message, code, retryable
+        self.code, self.retryable = code, retryable
+        self.nearest, self.signature = list(nearest), signature
+        self._reason = message
 
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:

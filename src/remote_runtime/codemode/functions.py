@@ -71,7 +71,9 @@ class _Function:
             with suppress(Exception):  # it only serves the stubs
                 output = TypeAdapter(signature.return_annotation).json_schema(mode="serialization")
         description = (docstring.description or "").strip()
-        self.tool = Tool(name, description, self.model.model_json_schema(), output)
+        self.tool = Tool(
+            name, description, input_schema=self.model.model_json_schema(), output_schema=output
+        )
 
     def resolve(self, arguments: dict[str, Any]) -> dict[str, Any]:
         checked = self.model.model_validate(arguments)

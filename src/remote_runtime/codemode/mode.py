@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from remote_runtime import (
     AbortSignal,
     ConfigurationError,
+    Files,
     Limits,
     LogEntry,
     RunResult,
@@ -38,7 +39,7 @@ class ExecuteOptions(TypedDict, total=False):
     """As for `Runtime.run`. `limits.calls` is the budget of tool calls and resource reads."""
 
     inputs: Mapping[str, object] | None
-    files: Mapping[str, Any] | None
+    files: Files | None
     limits: Limits | None
     signal: AbortSignal | None
     on_log: Callable[[LogEntry], Awaitable[object] | object] | None

@@ -1,7 +1,7 @@
 """Which tools a program may call, and which it may not mix."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from remote_runtime import ConfigurationError
 from remote_runtime.codemode.errors import ToolError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ToolCall:
     """A call that awaits approval. The names are the server's own, and the arguments are valid."""
 
@@ -24,6 +24,7 @@ class Group:
     """Once a run or session touches one strict group, the other strict groups are closed to it."""
 
     servers: Sequence[str]
+    _: KW_ONLY
     mode: Literal["strict", "open"] = "strict"
 
     def __post_init__(self) -> None:
@@ -48,19 +49,21 @@ class Policy:
         if not all(isinstance(group, Group) for group in self.groups.values()):
             raise ConfigurationError("groups must map each name to a Group")
 
-    def check_patterns(self, servers: Collection[str]) -> None:
-        """A misspelled server in `deny` would deny nothing, in silence."""
-        for pattern in (*(self.allow or ()), *self.deny):
-            starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
-            if not any(fnmatchcase(server, start) for server in servers for start in starts):
-                raise ConfigurationError(f"the pattern {pattern!r} matches no server")
 
-    def permits(self, *spellings: str) -> bool:
-        def matches(patterns: Sequence[str]) -> bool:
-            forms = [form for pattern in patterns for form in (pattern, f"{pattern}.*")]
-            return any(fnmatchcase(name, form) for name in spellings for form in forms)
+def check_patterns(policy: Policy, servers: Collection[str]) -> None:
+    """A misspelled server in `deny` would deny nothing, in silence."""
+    for pattern in (*(policy.allow or ()), *policy.deny):
+        starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
+        if not any(fnmatchcase(server, start) for server in servers for start in starts):
+            raise ConfigurationError(f"the pattern {pattern!r} matches no server")
 
-        return (self.allow is None or matches(self.allow)) and not matches(self.deny)
+
+def permits(policy: Policy, *spellings: str) -> bool:
+    def matches(patterns: Sequence[str]) -> bool:
+        forms = [form for pattern in patterns for form in (pattern, f"{pattern}.*")]
+        return any(fnmatchcase(name, form) for name in spellings for form in forms)
+
+    return (policy.allow is None or matches(policy.allow)) and not matches(policy.deny)
 
 
 def strict_groups(policy: Policy, servers: Collection[str]) -> dict[str, str]:

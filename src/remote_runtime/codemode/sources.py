@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -16,6 +16,7 @@ _PROBLEMS_SHOWN = 5
 class Tool:
     name: str
     description: str = ""
+    _: KW_ONLY
     input_schema: Mapping[str, Any] = field(default_factory=dict)
     """A JSON Schema for the object of its arguments."""
     output_schema: Mapping[str, Any] | None = None
@@ -25,6 +26,7 @@ class Tool:
 class Resource:
     uri: str
     name: str = ""
+    _: KW_ONLY
     description: str = ""
     mime_type: str | None = None
 

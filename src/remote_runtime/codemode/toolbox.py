@@ -84,7 +84,9 @@ class Toolbox:
     async def _approve(self, server: Server, tool: str, arguments: dict[str, Any]) -> None:
         if (approve := self._shared.policy.approve) is None:
             return
-        call = ToolCall(server.name, tool, copy.deepcopy(arguments), self._client)
+        call = ToolCall(
+            server=server.name, tool=tool, arguments=copy.deepcopy(arguments), client=self._client
+        )
         try:
             is_async = inspect.iscoroutinefunction(approve)
             verdict = approve(call) if is_async else await on_host_thread(lambda: approve(call))
@@ -154,7 +156,7 @@ class Toolbox:
                 "retryable": isinstance(error, TimeoutError | ConnectionError)
             }
             if isinstance(error, ToolError):  # its fields were written for the program
-                reason, details = error.reason, error.details
+                reason, details = error._reason, error.details
             raise ToolError(f"{name} failed: {self._shared.redact(reason)}", **details) from None
 
     @contextmanager

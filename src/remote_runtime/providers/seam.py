@@ -92,7 +92,7 @@ class Process(ABC):
     @property
     @abstractmethod
     def stderr_tail(self) -> str:
-        """The end of stderr so far, at most `STDERR_TAIL_CHARS` long."""
+        """The end of stderr so far, at most 4,096 characters."""
 
     @abstractmethod
     async def wait(self) -> int:

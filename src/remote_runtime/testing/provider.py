@@ -65,6 +65,7 @@ class FakeProvider(Provider):
         self.programs: list[FakeProgram] = []
         self.sandboxes: list[FakeSandbox] = []
         self.renew_seconds = renew_seconds
+        """How often each sandbox asks to be kept alive. `None`: it never expires."""
         self.memory_bytes = memory_bytes
         """What each sandbox says that it has, which decides how many runs it is given."""
         self._scripts: deque[Script] = deque()

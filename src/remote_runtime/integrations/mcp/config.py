@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from remote_runtime import ConfigurationError
+from remote_runtime import ConfigurationError, Runtime
 from remote_runtime.codemode import CodeMode, Group, Policy
 from remote_runtime.integrations.mcp import entries
 from remote_runtime.integrations.mcp.document import Node, read_document
@@ -22,8 +22,10 @@ _MISSED = {
 }
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Config:
+    """What `read_config` found. It may be changed before `code_mode` is called."""
+
     servers: dict[str, McpServer] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
     audit: Path | None = None
@@ -31,8 +33,14 @@ class Config:
     notes: list[str] = field(default_factory=list)
     """What was skipped or ignored, where its author might not expect that."""
 
-    def code_mode(self) -> CodeMode:
-        return CodeMode(self.servers, policy=self.policy, audit=self.audit, secrets=self.secrets)
+    def code_mode(self, *, runtime: Runtime | None = None) -> CodeMode:
+        return CodeMode(
+            self.servers,
+            runtime=runtime,
+            policy=self.policy,
+            audit=self.audit,
+            secrets=self.secrets,
+        )
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
@@ -107,7 +115,7 @@ def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Grou
     mode = fields["mode"].text() if "mode" in fields else "strict"
     if mode not in ("strict", "open"):
         raise fields["mode"].refuse('expected "strict" or "open"')
-    return Group(servers, "strict" if mode == "strict" else "open")
+    return Group(servers, mode="strict" if mode == "strict" else "open")
 
 
 def _known(node: Node, keys: Collection[str]) -> dict[str, Node]:

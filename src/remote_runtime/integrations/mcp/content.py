@@ -17,7 +17,8 @@ def tool_from(listed: types.Tool) -> Tool:
     if schema is not None and wraps_result(listed):
         definitions = {key: part for key, part in schema.items() if key in ("$defs", "definitions")}
         schema = {**definitions, **schema["properties"]["result"]}
-    return Tool(listed.name, listed.description or listed.title or "", listed.input_schema, schema)
+    description = listed.description or listed.title or ""
+    return Tool(listed.name, description, input_schema=listed.input_schema, output_schema=schema)
 
 
 def wraps_result(tool: types.Tool) -> bool:

@@ -106,7 +106,10 @@ class McpServer(ToolSource):
             return await _paged(client.list_resources, lambda page: page.resources)
 
         listed = await self._request(ask, is_harmless=True)
-        return [Resource(r.uri, r.name, r.description or "", r.mime_type) for r in listed]
+        return [
+            Resource(r.uri, r.name, description=r.description or "", mime_type=r.mime_type)
+            for r in listed
+        ]
 
     async def read(self, uri: str) -> str | bytes:
         result = await self._request(lambda client: client.read_resource(uri), is_harmless=True)

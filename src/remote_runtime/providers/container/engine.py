@@ -61,7 +61,7 @@ class Engine:
         }
         plain = {name: text for name, text in self.client.variables.items() if name not in secrets}
         pin = {"command": self.client.command, "variables": plain, "identity": self.identity}
-        return Locator(options={"pin": pin}, secrets={"pin_secrets": secrets} if secrets else {})
+        return Locator(options={"_pin": pin}, secrets={"_pin_secrets": secrets} if secrets else {})
 
     async def facts(self) -> Facts:
         name = self.dialect.name

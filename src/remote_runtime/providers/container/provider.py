@@ -43,8 +43,8 @@ class _ContainerProvider(Provider):
         memory_bytes: int | str | None = None,
         cpus: float | None = None,
         pids: int | None = None,
-        pin: Mapping[str, Any] | None = None,
-        pin_secrets: Mapping[str, str] | None = None,
+        _pin: Mapping[str, Any] | None = None,
+        _pin_secrets: Mapping[str, str] | None = None,
     ) -> None:
         """Nothing is started or looked up yet.
 
@@ -55,7 +55,7 @@ class _ContainerProvider(Provider):
             runtime: An OCI runtime that the engine knows, such as gVisor's `runsc`.
             python: The name or path of Python in the image.
             memory_bytes, cpus, pids: Ceilings for a whole container, which many runs share.
-            pin, pin_secrets: From a `Locator`, to reach the engine that another process used.
+            _pin, _pin_secrets: From a `Locator`, to reach the engine that another process used.
         """
         self._image = configure(ImageSettings, {"image": image}).image
         path = {"command": os.fspath(command) if isinstance(command, os.PathLike) else command}
@@ -70,7 +70,7 @@ class _ContainerProvider(Provider):
             "pids": pids,
         }
         self._settings = configure(ContainerSettings, arguments, group="container")
-        self._located = Engine.located(self._dialect, pin, pin_secrets or {}) if pin else None
+        self._located = Engine.located(self._dialect, _pin, _pin_secrets or {}) if _pin else None
         self._plans: dict[str, Plan] = {}
         self._cut_short: set[str] = set()
 

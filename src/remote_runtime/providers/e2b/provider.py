@@ -36,7 +36,7 @@ class E2BProvider(Provider):
         api_key: The E2B API key.
         domain: The domain of a self-hosted E2B.
         api_url: The address of its API, if that is not under the domain.
-        key_fingerprint: Refuse any key but the one with this fingerprint. The ledger passes it,
+        _key_fingerprint: Refuse any key but the one with this fingerprint. The ledger passes it,
             since under another account a sandbox would only seem to be gone.
     """
 
@@ -54,7 +54,7 @@ class E2BProvider(Provider):
         api_key: str | SecretStr | None = None,
         domain: str | None = None,
         api_url: str | None = None,
-        key_fingerprint: str | None = None,
+        _key_fingerprint: str | None = None,
     ) -> None:
         arguments = {
             "template": template,
@@ -66,11 +66,11 @@ class E2BProvider(Provider):
             "api_key": api_key,
             "domain": domain,
             "api_url": api_url,
-            "key_fingerprint": key_fingerprint,
         }
         self._settings = configure(E2BSettings, arguments, group="e2b")
-        if key_fingerprint is not None:  # the ledger has only sandboxes that we made
+        if _key_fingerprint is not None:  # the ledger has only sandboxes that we made
             self._settings = self._settings.model_copy(update={"sandbox_id": sandbox_id})
+            self._settings.insist_on_key(_key_fingerprint)
         self._sandboxes: dict[str, E2BSandbox] = {}
         self._never_made: set[str] = set()
         self._unconfirmed: set[str] = set()
@@ -85,7 +85,7 @@ class E2BProvider(Provider):
         if self._settings.sandbox_id is not None:
             return None  # it is the user's, and the runner removes its own folder from it
         key = self._settings.required_api_key().get_secret_value()
-        options = {**account.address(), "key_fingerprint": fingerprint(key)}
+        options = {**account.address(), "_key_fingerprint": fingerprint(key)}
         return Locator(options=options, secrets={"api_key": key})
 
     async def create(self, spec: SandboxSpec) -> Sandbox:

@@ -40,12 +40,15 @@ class E2BSettings(BaseModel):
     api_key: SecretStr | None = None
     domain: _Text | None = None
     api_url: _Text | None = None
-    key_fingerprint: _Text | None = None
+    _key_fingerprint: str | None = None
 
     @property
     def whole_lifetime_seconds(self) -> int:
         """E2B takes no fractions."""
         return math.ceil(self.lifetime_seconds)
+
+    def insist_on_key(self, key_fingerprint: str) -> None:
+        self._key_fingerprint = key_fingerprint
 
     def required_api_key(self) -> SecretStr:
         key = self.api_key.get_secret_value().strip() if self.api_key else ""
@@ -58,7 +61,7 @@ class E2BSettings(BaseModel):
                 "the E2B API key holds a space or a character outside ASCII: "
                 "check E2B_API_KEY or api_key="
             )
-        if self.key_fingerprint not in (None, fingerprint(key)):
+        if self._key_fingerprint not in (None, fingerprint(key)):
             raise ProviderError(
                 "this sandbox was made with another E2B API key; set E2B_API_KEY to that key"
             )

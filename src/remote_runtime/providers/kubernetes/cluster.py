@@ -68,7 +68,7 @@ class Cluster:
         return cls(kubectl, server, reply.output)
 
     def locator(self) -> Locator:
-        return Locator(options={"pin": asdict(self)})
+        return Locator(options={"_pin": asdict(self)})
 
     async def names(self) -> list[str]:
         reply = await self.kubectl.call(

@@ -70,7 +70,7 @@ class KubernetesProvider(Provider):
         cpu_request: float | None = None,
         schedule_seconds: float | str | None = None,
         lifetime_seconds: float | str | None = None,
-        pin: Mapping[str, Any] | None = None,
+        _pin: Mapping[str, Any] | None = None,
     ) -> None:
         """Nothing is started or looked up yet.
 
@@ -86,7 +86,7 @@ class KubernetesProvider(Provider):
             memory_request_bytes, cpu_request: What the scheduler reserves for a pod.
             schedule_seconds: How long a pod may stay unschedulable.
             lifetime_seconds: The cluster ends a pod at this age, whatever it is doing.
-            pin: From a `Locator`, to reach the cluster that another process used.
+            _pin: From a `Locator`, to reach the cluster that another process used.
         """
         self._image = configure(ImageSettings, {"image": image}).image
         arguments = {
@@ -106,7 +106,7 @@ class KubernetesProvider(Provider):
             "lifetime_seconds": lifetime_seconds,
         }
         self._settings = configure(KubernetesSettings, arguments, group=self.name)
-        self._located = Cluster.located(pin) if pin else None
+        self._located = Cluster.located(_pin) if _pin else None
         self._plans: dict[str, _Plan] = {}
         self._cut_short: set[str] = set()
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -23,6 +24,10 @@ from remote_runtime.providers.seam import (
 _EXIT_SECONDS = 10
 _RESERVE_BYTES = 128 * 2**20
 _YOUNG_RUN_BYTES = 8 * 2**20
+
+
+class _FolderSettings(BaseModel):
+    folder: Path | None = None
 
 
 class _Settings(BaseModel):
@@ -67,7 +72,7 @@ class _FolderProvider(Provider):
     shares_memory = True
 
     def __init__(self, *, folder: str | os.PathLike[str] | None = None) -> None:
-        self._folder = folder
+        self._folder = configure(_FolderSettings, {"folder": folder}, group="local").folder
         self._sandboxes: dict[str, _LocalSandbox] = {}
 
     def has_room(self, running: int) -> bool:

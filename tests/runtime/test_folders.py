@@ -1,0 +1,39 @@
+"""The quick way with a run's folder agrees with the thorough one, or declines."""
+
+import os
+
+import pytest
+
+from runner_source import folders
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/kept").write_text("kept")
+    (tmp_path / "run/work/inner").mkdir(parents=True)
+    (tmp_path / "run/work/file").write_bytes(b"x" * 10_000)
+    (tmp_path / "run/work/link").symlink_to(tmp_path / "outside")
+    return tmp_path / "run"
+
+
+def test_a_few_entries_are_measured_and_removed_without_following_links(folder):
+    few = folders.few_small_entries(str(folder))
+    assert few.size_bytes == folders.measure(str(folder))
+    assert few.remove()
+    assert (folder.exists(), (folder.parent / "outside/kept").exists()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda folder: (folder / "large").write_bytes(b"x" * 2**20),
+        lambda folder: [(folder / f"{n}").touch() for n in range(100)],
+        lambda folder: os.link(folder / "work/file", folder / "twin"),
+        lambda folder: (folder.rename(folder.parent / "moved"), folder.symlink_to("outside")),
+    ],
+    ids=["large", "many", "hard link", "itself a link"],
+)
+def test_anything_more_is_left_to_the_thorough_way(folder, spoil):
+    spoil(folder)
+    assert folders.few_small_entries(str(folder)) is None

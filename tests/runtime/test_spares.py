@@ -1,0 +1,43 @@
+"""A spare rehearses before its program comes. The program must find no trace of that."""
+
+import os
+
+from remote_runtime import Runtime
+from remote_runtime.host import bundle
+from tests.support.node import needs_node
+
+SURROUNDINGS = """
+import linecache, os, sys
+print("heard")
+[[name for name in globals() if name != "__warningregistry__"], sys.argv == [__file__],
+ os.path.basename(__file__), os.listdir(), os.devnull in linecache.cache]
+"""
+
+
+async def run_with_rehearsal(monkeypatch, condition, code, **options):
+    altered = bundle.runner().replace(b"if not link.has_news():", b"if %r:" % condition)
+    assert altered != bundle.runner()
+    with monkeypatch.context() as patch:
+        patch.setattr(bundle, "runner", lambda: altered)
+        async with Runtime(**options) as runtime:
+            return await runtime.run(code)
+
+
+async def test_python_is_the_same_with_and_without_it(monkeypatch):
+    rehearsed, plain = [await run_with_rehearsal(monkeypatch, c, SURROUNDINGS) for c in (1, 0)]
+    assert (sorted(rehearsed.value[0]), rehearsed.logs) == (sorted(plain.value[0]), plain.logs)
+    assert rehearsed.value[1:] == plain.value[1:] == [True, "program.py", [], False]
+
+
+async def test_a_preloaded_exit_function_runs_once_and_last(monkeypatch, tmp_path):
+    (tmp_path / "leaving.py").write_text("import atexit\natexit.register(print, 'left')")
+    grants = {"env": {"PYTHONPATH": os.fspath(tmp_path)}, "read_only": [tmp_path]}
+    result = await run_with_rehearsal(monkeypatch, 1, "print('ran')", preload=["leaving"], **grants)
+    assert result.stdout == "ran\nleft\n"
+
+
+@needs_node
+async def test_nodes_first_program_is_its_first(local):
+    code = "[import.meta.filename.split('/').pop(), process.argv[1] === import.meta.filename]"
+    result = await local.run(code, language="typescript")
+    assert (result.value, result.logs) == (["program.ts", True], [])
