@@ -1,32 +1,38 @@
-"""A small run's time while another run of the same runtime moves 64 MiB, over and over."""
+"""A small run's time while another run of the same runtime moves 64 MiB, over and over.
+
+Small runs arrive on a fixed schedule, and each is timed from when it was due. So a stall of the
+event loop counts against every run that it delays.
+"""
 
 import asyncio
 import os
+import time
 from functools import partial
 
-from benchmarks.timing import Job, Times, compare, print_table
+from benchmarks.timing import Job, Times, print_table
 from benchmarks.work import value_of
 from remote_runtime import Limits, Runtime
 
 _SIZE = 64 * 2**20 - 100  # with its envelope, the most that one message carries
+_ARRIVALS, _SECONDS_APART = 400, 0.04
 
 
 async def _beside(code: str, answer: object, **inputs: object) -> Times:
     async with Runtime("local", limits=Limits(output_bytes=64 * 2**20)) as runtime:
+        large = Job(partial(value_of, runtime, code, inputs=inputs), answer)
+        small = Job(partial(value_of, runtime, "1+1"), 2)
+        await large.milliseconds()
 
-        async def move() -> None:
-            while True:
-                if await value_of(runtime, code, inputs=inputs) != answer:
-                    raise AssertionError("the large run gave a wrong answer")
+        async def arrive(due: float) -> float:
+            await asyncio.sleep(due - time.perf_counter())
+            await small.milliseconds()
+            return (time.perf_counter() - due) * 1000
 
-        moving = asyncio.create_task(move())
-        small = Job(partial(value_of, runtime, "1+1"), 2, pause_seconds=0.005)
-        times = (await compare({"small": small}, turns=25))["small"]
-        if moving.done():
-            moving.result()
-        moving.cancel()
-        await asyncio.wait([moving])
-    return times
+        start = time.perf_counter() + _SECONDS_APART
+        arrivals = asyncio.gather(*(arrive(start + n * _SECONDS_APART) for n in range(_ARRIVALS)))
+        while not arrivals.done():
+            await large.milliseconds()
+        return Times(await arrivals)
 
 
 async def report() -> None:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -122,6 +123,12 @@ for code, inputs in channel:
     channel.send((True, eval(last, names)))
 """
 
+    async def open(self) -> None:
+        self._threads = ThreadPoolExecutor(8)
+
+    async def close(self) -> None:
+        self._threads.shutdown()
+
     async def fresh(self, code: str) -> Any:
         import execnet
 
@@ -132,7 +139,7 @@ for code, inputs in channel:
             finally:
                 group.terminate(timeout=0)
 
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Step]:

@@ -40,10 +40,10 @@ class FewEntries(NamedTuple):
 def few_small_entries(path: str) -> FewEntries | None:
     """`None` if there is more, or anything awkward. It goes by names, so nothing may run there."""
     folders, files, size_bytes = [path], [], 0
-    if os.path.islink(path):
-        return None
     try:
         for folder in folders:
+            if not _is_open_folder(os.lstat(folder).st_mode):
+                return None
             with os.scandir(folder) as entries:
                 for entry in entries:
                     size_bytes += ENTRY_BYTES
@@ -91,6 +91,10 @@ def remove(path: str) -> int:
                 (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
         os.rmdir(path)
     return total
+
+
+def _is_open_folder(mode: int) -> bool:
+    return stat.S_ISDIR(mode) and mode & stat.S_IRWXU == stat.S_IRWXU
 
 
 def _extra_bytes(status: os.stat_result) -> int:

@@ -25,6 +25,8 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
         os.dup2(source, target)
         os.close(source)
     data, control = (socket.socket(fileno=descriptor) for descriptor in connections)
+    for connection in (data, control):
+        connection.setblocking(True)  # a preloaded module may have set a default timeout
     try:
         folder, listener = walls.enclose(walls.policy.run_folder(number))
         surroundings.furnish(walls, folder, os.path.join(folder, contract.work_folder_name(number)))

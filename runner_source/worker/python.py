@@ -9,7 +9,7 @@ import sys
 from collections.abc import Coroutine
 from contextlib import suppress
 from inspect import CO_COROUTINE
-from types import ModuleType
+from types import CoroutineType, ModuleType
 from typing import Any, NamedTuple
 
 from remote_runtime.protocol.messages import MessageKind
@@ -145,6 +145,8 @@ def _report(outcome: _Outcome, strict: bool, max_bytes: int) -> Report:
     except TooLargeError:
         return failure(limit="output_bytes")
     except UncarryableError as error:
+        if isinstance(outcome.value, CoroutineType):
+            outcome.value.close()  # or Python would warn of it too, from a line of ours
         if strict or not outcome.is_last_expression or not isinstance(error, UnsupportedTypeError):
             return failure(kind="invalid-output", message=str(error), exit_code=0)
     else:

@@ -1,7 +1,9 @@
 """Settings from arguments and `REMOTE_RUNTIME_*` variables, with errors that name their source."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -43,3 +45,14 @@ def configure(model: type[Model], arguments: Mapping[str, object], *, group: str
             for field in map(str, problem["loc"][:1] or [model.__name__])
         ]
     raise ConfigurationError("; ".join(problems))
+
+
+def warn_of_misspellings(fields: Iterable[str]) -> None:
+    """A misspelled limit would limit nothing. Other unknown variables may be a plug-in's."""
+    known = [field.upper() for field in fields]
+    endings = tuple(f"_{field}" for field in known)
+    for name in map(str.upper, os.environ):
+        if name.startswith(_PREFIX) and not name.endswith(endings):
+            for meant in get_close_matches(name.removeprefix(_PREFIX), known, 1, cutoff=0.85):
+                logger = logging.getLogger("remote_runtime")
+                logger.warning("%s is not a setting. Did you mean %s%s?", name, _PREFIX, meant)

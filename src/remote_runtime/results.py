@@ -35,6 +35,7 @@ class Usage(_Record):
     """What the run cost, and where it ran."""
 
     wall_seconds: float = 0.0
+    """By the host's clock, from sending the program until its ending came back."""
     cpu_seconds: float | None = None
     """As reported by the sandbox; `None` if it never did."""
     peak_memory_bytes: int | None = None

@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings
-from remote_runtime.configuration import ConfigurationError, configure
+from remote_runtime.configuration import ConfigurationError, configure, warn_of_misspellings
 from remote_runtime.handles import RunHandle
 from remote_runtime.host.engine import Engine
 from remote_runtime.host.request import OnLog, Request, prepare
@@ -76,13 +76,16 @@ class Runtime:
         **options: Unpack[RuntimeOptions],
     ) -> None:
         if unknown := options.keys() - RuntimeOptions.__optional_keys__:
+            if (option := min(unknown)) in Limits.model_fields:
+                raise TypeError(f"{option} is a limit; pass limits=Limits({option}=...)")
             known = ", ".join(RuntimeOptions.__annotations__)
-            raise TypeError(f"unknown option {min(unknown)!r}; there are limits, {known}")
+            raise TypeError(f"unknown option {option!r}; there are limits, {known}")
         if not isinstance(provider, str | Provider | None):
             raise TypeError(f"provider must be a name or a Provider, not {type(provider).__name__}")
         name = provider.name if isinstance(provider, Provider) else provider
         self._settings = configure(Settings, {**options, "provider": name})
         self._limits = configure(Limits, fields_set_in(limits))
+        warn_of_misspellings([*Settings.model_fields, *Limits.model_fields])
         if not isinstance(provider, Provider):
             try:
                 provider = provider_named(self._settings.provider)

@@ -45,6 +45,8 @@ class Session:
         self._current_engine = engine
         self._first = first
         self._bindings = dict(bindings or {})
+        # A mapping of functions may be changed between runs, so it is read again for each.
+        self._may_change = any(isinstance(each, Mapping) for each in self._bindings.values())
         self._idle_seconds = idle_seconds
         self._closed = False
         self._bound: tuple[Engine, SessionState] | None = None
@@ -57,12 +59,12 @@ class Session:
         if unknown := options.keys() - StepOptions.__optional_keys__:
             raise TypeError(f"a session's run takes no argument {min(unknown)!r}")
         engine, state = self._bind()
-        first, more = self._first, options.get("bindings")
+        first, more = self._first, options.get("bindings") or {}
         request = prepare(
             code,
             language=first.language,
             tenant=first.tenant,
-            bindings={**self._bindings, **more} if more else first.bindings,
+            bindings={**self._bindings, **more} if more or self._may_change else first.bindings,
             prelude=options.get("prelude", first.prelude),
             inputs=options.get("inputs"),
             files=options.get("files"),

@@ -191,3 +191,23 @@ async def test_a_variable_says_where_local_sandboxes_go(monkeypatch, tmp_path):
     async with Runtime("local") as runtime:
         result = await runtime.run("1")
         assert [path.name for path in tmp_path.iterdir()] == [result.usage.sandbox_id]
+
+
+def test_a_misspelled_variable_is_warned_of(fake, monkeypatch, caplog):
+    for name in (
+        "WALL_SECOND",
+        "CPU_SECONDS",
+        "MINE_MEMORY_BYTES",
+        "IMAGE",
+        "E2B_LIFETIME_SECONDS",
+    ):
+        monkeypatch.setenv(f"REMOTE_RUNTIME_{name}", "1")
+    Runtime(fake)
+    assert caplog.messages == [
+        "REMOTE_RUNTIME_WALL_SECOND is not a setting. Did you mean REMOTE_RUNTIME_WALL_SECONDS?"
+    ]
+
+
+def test_a_limit_given_as_an_option_is_pointed_to_limits(fake):
+    with pytest.raises(TypeError, match=r"limits=Limits\(wall_seconds="):
+        Runtime(fake, wall_seconds=3)

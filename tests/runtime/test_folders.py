@@ -31,8 +31,9 @@ def test_a_few_entries_are_measured_and_removed_without_following_links(folder):
         lambda folder: [(folder / f"{n}").touch() for n in range(100)],
         lambda folder: os.link(folder / "work/file", folder / "twin"),
         lambda folder: (folder.rename(folder.parent / "moved"), folder.symlink_to("outside")),
+        lambda folder: folder.chmod(0o555),
     ],
-    ids=["large", "many", "hard link", "itself a link"],
+    ids=["large", "many", "hard link", "itself a link", "closed to its owner"],
 )
 def test_anything_more_is_left_to_the_thorough_way(folder, spoil):
     spoil(folder)

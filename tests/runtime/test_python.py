@@ -165,3 +165,15 @@ async def test_the_hosts_interpreter_and_packages_are_used(local):
     code = "import numpy, sys\n[sys.version, numpy.arange(3) * 2]"
     result = await local.run(code, limits=Limits(memory_bytes="256MiB"))
     assert result.raise_for_error().value == [sys.version, [0, 2, 4]]
+
+
+async def test_wall_time_is_never_less_than_the_programs_own(local):
+    code = "import time\nbegan = time.monotonic()\ntime.sleep(0.001)\ntime.monotonic() - began"
+    for _ in range(10):
+        result = await local.run(code)
+        assert result.usage.wall_seconds >= result.value
+
+
+async def test_a_forgotten_await_is_told_once(local):
+    result = await local.run("async def f(): pass\nf()")
+    assert ("add `await`" in result.error.message, result.stderr) == (True, "")

@@ -24,6 +24,20 @@ async def values(session, *programs):
     return [(await session.run(code)).raise_for_error().value for code in programs]
 
 
+async def test_a_function_taken_out_of_a_mapping_is_gone_from_the_next_run(local):
+    tools = {"one": lambda: 1}
+    async with local.session(bindings={"tools": tools}) as session:
+        assert await values(session, "kept = tools.one\nkept()") == [1]
+        del tools["one"]
+        assert "no function" in (await session.run("kept()")).error.message
+
+
+async def test_a_run_cannot_lock_later_ones_out_of_the_folder(local):
+    async with local.session() as session:
+        locking = "import os\nx = 1\nos.chmod(os.environ['HOME'], 0o555)"
+        assert await values(session, locking, "x") == [None, 1]
+
+
 @pytest.mark.parametrize("provider", ["local", "no-bubblewrap", "unconfined", "e2b"], indirect=True)
 async def test_python_keeps_variables_imports_and_files(runtime):
     async with runtime.session(inputs={"start": 1}, files={"seed.txt": b"seed"}) as session:

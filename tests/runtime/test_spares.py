@@ -41,3 +41,11 @@ async def test_nodes_first_program_is_its_first(local):
     code = "[import.meta.filename.split('/').pop(), process.argv[1] === import.meta.filename]"
     result = await local.run(code, language="typescript")
     assert (result.value, result.logs) == (["program.ts", True], [])
+
+
+async def test_a_preloaded_socket_timeout_leaves_the_workers_link_alone(tmp_path):
+    (tmp_path / "impatient.py").write_text("import socket\nsocket.setdefaulttimeout(30)")
+    grants = {"env": {"PYTHONPATH": os.fspath(tmp_path)}, "read_only": [tmp_path]}
+    async with Runtime(preload=["impatient"], **grants) as runtime:
+        result = await runtime.run("[echo(n) for n in range(20)]", bindings={"echo": int})
+    assert result.value == list(range(20))

@@ -48,7 +48,8 @@ class Report:
     endings: Counter = field(default_factory=Counter)
     faults: Counter = field(default_factory=Counter)
     violations: list = field(default_factory=list)
-    slowest_seconds: float = 0
+    slowest: dict = field(default_factory=dict)
+    """By ending: the longest that a caller waited, in seconds, and that run's message."""
     host_mib: list = field(default_factory=list)
     """Resident memory after each batch."""
 
@@ -116,17 +117,20 @@ class _Batch:
 
         began = time.monotonic()
         await asyncio.wait([task], timeout=_WALL_SECONDS + _GRACE_SECONDS)
-        self._report.slowest_seconds = max(self._report.slowest_seconds, time.monotonic() - began)
         assert task.done(), f"run {number} never ended: {code}"
-        if task.cancelled():
-            self._report.endings["cancelled"] += 1
-        else:
+        error = None if task.cancelled() else task.result().error
+        ending = (
+            f"{error.kind}/{error.phase}" if error else "cancelled" if task.cancelled() else "ok"
+        )
+        self._report.endings[ending] += 1
+        waited = (round(time.monotonic() - began, 1), error.message[:70] if error else "")
+        self._report.slowest[ending] = max(waited, self._report.slowest.get(ending, waited))
+        if not task.cancelled():
             self._judge(task.result(), token, own_tokens, tenant, language, expected)
 
     def _judge(self, result, token, own_tokens, tenant, language, expected):
         error = result.error
         kind = error.kind.value if error else "ok"
-        self._report.endings[f"{kind}/{error.phase}" if error else kind] += 1
         texts = [result.stdout, result.stderr, f"{result.value}", f"{error}"]
         checks = {
             "it had another run's data": {*_TOKEN.findall("".join(texts))} <= {token},

@@ -46,6 +46,7 @@ class Conversation:
         self._feed = feed
         self._loop = asyncio.get_running_loop()
         self._is_receiving_files = False
+        self._delivered_at = 0.0
         self._lane = channel.open(self._receive)
         self._calls = make_calls(self._lane)
 
@@ -56,9 +57,7 @@ class Conversation:
             lane.send(FrameType.START, opening.start, lambda: setattr(self, "announced", True))
             for file in opening.files:
                 lane.send(FrameType.FILES, file)
-            lane.send_pieces(
-                FrameType.DATA, opening.messages, lambda: setattr(self, "delivered", True)
-            )
+            lane.send_pieces(FrameType.DATA, opening.messages, self._on_delivered)
             await self._await_ending(wall_seconds, setup_seconds)
             lane.discard()
             self._calls.stop()
@@ -68,6 +67,9 @@ class Conversation:
             self._channel.broken.remove_done_callback(self._on_broken)
             self._channel.release(lane)
             self.records = await self._calls.close()
+
+    def _on_delivered(self) -> None:
+        self.delivered, self._delivered_at = True, self._loop.time()
 
     def _receive(self, frame: Frame) -> None:
         if frame.type == FrameType.CREDIT:
@@ -92,13 +94,13 @@ class Conversation:
         if not await progress.until(lambda: state.started or progress.has_ended(), setup_seconds):
             problem = f"the program did not start within {setup_seconds:g} s (setup_seconds)"
             progress.fail(infrastructure_failure(Phase.SPAWN, problem))
-        began = self._loop.time()
         for seconds in (wall_seconds, *_WALL_MARGIN_SECONDS):
             if await progress.until(progress.has_ended, seconds):
                 break
         else:
             progress.fail(state.over_limit("wall_seconds"))
-        self.wall_seconds = self._loop.time() - began
+        if self.delivered:  # not from STARTED, which can reach us as late as the result does
+            self.wall_seconds = self._loop.time() - self._delivered_at
 
     async def _clean_up(self, transfer_seconds: float) -> None:
         """Have the run's processes proved gone: by the supervisor, or else with the sandbox."""
