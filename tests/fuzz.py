@@ -11,6 +11,8 @@ import atheris
 with atheris.instrument_imports(include=["remote_runtime.protocol", "remote_runtime.languages"]):
     from remote_runtime import Limits
     from remote_runtime.languages.typescript import SourceError, compile_program, compiler  # noqa: F401
+    from remote_runtime.protocol import messages as message_codec
+    from remote_runtime.protocol import quick_base64
     from remote_runtime.protocol.frames import Frame, FrameDecoder, FrameError, encode_frame
     from remote_runtime.protocol.messages import encode_message
     from remote_runtime.protocol.run_state import RunState
@@ -19,6 +21,9 @@ with atheris.instrument_imports(include=["remote_runtime.protocol", "remote_runt
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 LIMITS = Limits(output_bytes=500, message_bytes=500, files_bytes=500).model_dump()
 VALUES = [v["encoded"].encode() for v in json.loads((FIXTURES / "values.json").read_text())]
+
+# So that short inputs reach the code for long messages and long lines too.
+message_codec.LONG_BYTES = quick_base64._LONG_BYTES = 48
 
 
 def frames(data):
@@ -42,7 +47,7 @@ def messages(data):
 
 def values(data):
     with suppress(MalformedValueError):
-        value = decode_value(bytearray(data))
+        value = decode_value(data)
         assert decode_value(encode_value(value, strict=True)) == value
 
 

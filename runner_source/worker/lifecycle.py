@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from remote_runtime.protocol.messages import MessageKind
+from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
 from runner_source.worker import contract, interrupts, leftovers, node, rehearsal, surroundings
@@ -52,11 +53,11 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
 
 def _serve(link: Link, python: Python, folder: str, *, may_exit: bool) -> None:
     shell: Shell | None = None
-    bodies: list[bytearray] = []
+    bodies: list[Body] = []
     numbers, path = itertools.count(1), ""
     while message := link.next_message():
         if message.kind == MessageKind.INPUTS:
-            bodies.append(message.body or bytearray())
+            bodies.append(message.body or b"")
         elif message.kind == MessageKind.PROGRAM:
             request = decode_value(message.body or b"")
             if request["language"] == "shell":
@@ -77,7 +78,7 @@ def _serve(link: Link, python: Python, folder: str, *, may_exit: bool) -> None:
                 os._exit(0)
 
 
-def _take_inputs(bodies: list[bytearray], count: int) -> dict[str, Any]:
+def _take_inputs(bodies: list[Body], count: int) -> dict[str, Any]:
     """Only the last are this run's. One that was stopped amid its upload may have left others."""
     inputs: dict[str, Any] = {}
     for body in bodies[len(bodies) - count :]:

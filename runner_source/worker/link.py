@@ -16,9 +16,7 @@ from runner_source.worker import contract, interrupts
 
 _ANY_SIZE = dict.fromkeys(map(int, MessageKind), float("inf"))
 _ENDED = Message(
-    MessageKind.REPLY_ERROR,
-    0,
-    bytearray(encode_value(["the run that made this call has ended", {}])),
+    MessageKind.REPLY_ERROR, 0, encode_value(["the run that made this call has ended", {}])
 )
 
 

@@ -22,7 +22,7 @@ from remote_runtime.protocol.frames import (
 )
 from remote_runtime.protocol.messages import Message, MessageDecoder, encode_message, message_pieces
 from remote_runtime.protocol.pieces import LONG_BYTES
-from remote_runtime.protocol.values import decode_value, encode_pieces
+from remote_runtime.protocol.values import decode_value, encode_pieces, encode_value
 
 frames = st.builds(Frame, st.integers(0, 255), st.integers(0, 2**32 - 1), st.binary(max_size=200))
 cuts = st.lists(st.integers(0, 2000))
@@ -109,12 +109,12 @@ def test_an_oversized_message_is_reported_from_its_header_alone():
 
 @given(st.lists(st.sampled_from([0, 5, LONG_BYTES - 1, LONG_BYTES, 3 * LONG_BYTES])), st.randoms())
 def test_a_large_message_keeps_its_body_when_more_follows(sizes, chance):
-    bodies = [bytes([n % 256]) * size for n, size in enumerate(sizes)]
+    bodies = [(bytes([n % 256, 10, 0]) * size)[:size] for n, size in enumerate(sizes)]
     stream = b"".join(encode_message(1, body) for body in bodies)
     pieces = split(stream, [chance.randint(0, len(stream)) for _ in range(4)])
     decoder = MessageDecoder({1: float("inf")})
     messages = [message for piece in pieces for message in decoder.feed(piece)]
-    assert [message.body for message in messages] == bodies
+    assert [bytes(message.body) for message in messages] == bodies
 
 
 @pytest.mark.parametrize("has_library", [True, False])
@@ -184,3 +184,15 @@ def test_a_large_value_is_queued_uncopied_and_arrives_whole():
     assert peak_bytes < 100_000
     (message,) = MessageDecoder({1: 10**6}).feed(b"".join(f.payload for f in drain(outbox)))
     assert decode_value(message.body) == value
+
+
+def test_a_values_one_attachment_is_received_without_a_second_copy():
+    blob = b"line\n" * 400_000
+    stream = encode_message(1, encode_value({"data": blob}))
+    pieces = split(stream, range(0, len(stream), CHUNK_BYTES))
+    decoder = MessageDecoder({1: len(stream)})
+    tracemalloc.start()
+    (value,) = [decode_value(message.body) for piece in pieces for message in decoder.feed(piece)]
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (value, peak_bytes < 1.5 * len(blob)) == ({"data": blob}, True)

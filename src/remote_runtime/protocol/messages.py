@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from remote_runtime.protocol.pieces import LONG_BYTES, Piece, join
+from remote_runtime.protocol.pieces import LONG_BYTES, Body, LongBody, Piece, join
 
 _HEADER = struct.Struct(">BqQ")
 
@@ -33,7 +33,7 @@ class MessageKind(IntEnum):
 class Message(NamedTuple):
     kind: int
     call_id: int
-    body: bytearray | None
+    body: Body | None
     """`None` if it was over its limit."""
 
 
@@ -54,30 +54,41 @@ class MessageDecoder:
     def __init__(self, max_bytes: Mapping[int, float]) -> None:
         self._max_bytes = max_bytes
         self._buffer = bytearray()
-        self._bytes_to_skip = 0
+        self._long: tuple[int, int, LongBody] | None = None
+        self._bytes_to_come = 0  # of the long message, or of one that is being skipped
 
     def feed(self, data: bytes) -> Iterator[Message]:
-        self._buffer += data
-        while buffer := self._buffer:
-            if self._bytes_to_skip:
-                skipped = min(self._bytes_to_skip, len(buffer))
-                del buffer[:skipped]
-                self._bytes_to_skip -= skipped
-            if len(buffer) < _HEADER.size:
+        buffer = self._buffer
+        buffer += data
+        while buffer:
+            if self._bytes_to_come:
+                yield from self._continue()
+            elif len(buffer) < _HEADER.size:
                 return
-            kind, call_id, length = _HEADER.unpack_from(buffer)
-            end = _HEADER.size + length
-            if length > self._max_bytes.get(kind, -1):
-                self._bytes_to_skip = end
-                if kind in self._max_bytes:
-                    yield Message(kind, call_id, None)
-            elif len(buffer) < end:
-                return
-            elif length >= LONG_BYTES:  # the buffer itself is handed over, uncopied
-                self._buffer = buffer[end:]
-                del buffer[end:], buffer[: _HEADER.size]
-                yield Message(kind, call_id, buffer)
             else:
-                body = buffer[_HEADER.size : end]
-                del buffer[:end]
+                kind, call_id, length = _HEADER.unpack_from(buffer)
+                end = _HEADER.size + length
+                if length > self._max_bytes.get(kind, -1):
+                    self._bytes_to_come = end
+                    if kind in self._max_bytes:
+                        yield Message(kind, call_id, None)
+                elif length >= LONG_BYTES:
+                    del buffer[: _HEADER.size]
+                    self._long, self._bytes_to_come = (kind, call_id, LongBody()), length
+                elif len(buffer) < end:
+                    return
+                else:
+                    body = bytes(buffer[_HEADER.size : end])
+                    del buffer[:end]
+                    yield Message(kind, call_id, body)
+
+    def _continue(self) -> Iterator[Message]:
+        data = bytes(self._buffer[: self._bytes_to_come])
+        del self._buffer[: len(data)]
+        self._bytes_to_come -= len(data)
+        if self._long is not None:
+            kind, call_id, body = self._long
+            body.append(data)
+            if not self._bytes_to_come:
+                self._long = None
                 yield Message(kind, call_id, body)

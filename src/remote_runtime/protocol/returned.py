@@ -2,6 +2,7 @@
 
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
 from remote_runtime.protocol.names import MAX_FILES, is_file_name
+from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import MalformedValueError, decode_value
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -23,13 +24,14 @@ class Returned:
             }
         )
 
-    def add_image(self, png: bytearray | None) -> None:
+    def add_image(self, body: Body | None) -> None:
+        png = None if body is None else bytes(body)
         self._images_seen += 1
         name = f"<image {self._images_seen}>"
         if png is None:
             self._skip(name, "it is over message_bytes")
         elif png.startswith(_PNG_SIGNATURE) and self._admit(name, len(png), len(self.images)):
-            self.images.append(bytes(png))
+            self.images.append(png)
 
     def feed(self, data: bytes) -> None:
         for message in self._messages.feed(data):

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
+from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.returned import Returned
 from remote_runtime.protocol.values import MalformedValueError, decode_value, well_formed
 
@@ -41,7 +42,7 @@ class Log(NamedTuple):
 
 class Call(NamedTuple):
     id: int
-    body: bytearray | None
+    body: Body | None
     """`None` if it was over `message_bytes`."""
 
 

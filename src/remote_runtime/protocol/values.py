@@ -15,7 +15,7 @@ from math import isfinite
 from typing import Any
 
 from remote_runtime.protocol.conversion import Pairs, convert
-from remote_runtime.protocol.pieces import LONG_BYTES, Piece, join
+from remote_runtime.protocol.pieces import LONG_BYTES, Body, LongBody, Piece, join
 
 MAX_DEPTH = 200
 MAX_DIGITS = 4300
@@ -109,10 +109,9 @@ def encode_pieces(
     return pieces
 
 
-def decode_value(body: bytes | bytearray, *, envelope: int = 0) -> Any:
+def decode_value(body: Body, *, envelope: int = 0) -> Any:
     """Decode bytes from anyone. What comes out is plain data that `encode_value` would carry."""
-    end = body.find(b"\n")
-    document, attachments = (body, b"") if end < 0 else (body[:end], memoryview(body)[end + 1 :])
+    document, _, attachments = body.parts() if isinstance(body, LongBody) else body.partition(b"\n")
     try:
         if _is_plain(document):
             _check_bracket_depth(document, MAX_DEPTH + envelope)
@@ -256,7 +255,7 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, attachments: bytes | memoryview) -> None:
+    def __init__(self, attachments: bytes) -> None:
         self._attachments = attachments
         self._unclaimed_bytes = len(attachments)
 
@@ -293,8 +292,10 @@ class _Decoder:
         self._unclaimed_bytes -= length
         if min(offset, length, self._unclaimed_bytes, len(self._attachments) - offset - length) < 0:
             raise ValueError("an attachment is out of range")
-        data = self._attachments[offset : offset + length]
-        return bytes(data) if tag == "$bytes" else str(data, "utf-8")
+        span = slice(offset, offset + length)
+        if tag == "$bytes":
+            return self._attachments[span]  # which is no copy, if it is all of them
+        return str(memoryview(self._attachments)[span], "utf-8")
 
 
 def _is_long(piece: Piece) -> bool:
@@ -307,13 +308,13 @@ def _checked_int(number: int) -> int:
     return number
 
 
-def _is_plain(document: bytes | bytearray) -> bool:
+def _is_plain(document: bytes) -> bool:
     """Whether parsing alone is enough: no tag or escape, and no number that could be too large."""
     shapes = document.translate(_NUMBER_SHAPES, b"+")
     return max(map(shapes.find, _SIGNS_OF_MORE)) < 0
 
 
-def _check_bracket_depth(document: bytes | bytearray, max_depth: int) -> None:
+def _check_bracket_depth(document: bytes, max_depth: int) -> None:
     """The JSON parser recurses in C, which a raised recursion limit leaves unguarded."""
     if document.count(b"[") + document.count(b"{") <= max_depth:
         return
