@@ -51,6 +51,33 @@ def test_a_collision_is_refused(servers):
         CodeMode(servers)
 
 
+async def test_discovery_goes_on_without_a_slow_server_which_joins_later(make, monkeypatch):
+    monkeypatch.setattr(catalogue, "_DISCOVERY_SECONDS", 0.05)
+    started, listings = asyncio.Event(), []
+
+    class Slow(Scripted):
+        async def tools(self):
+            listings.append(self)
+            await started.wait()
+            return self.listed
+
+    available = "[s['available'] for s in await actions.servers()]"
+    async with make({"slow": Slow(), "shop": [orders]}) as mode:
+        assert await value(mode, "(await actions.find('orders'))[0]['name']") == "shop.orders"
+        assert await value(mode, available) == [False, True]
+        started.set()
+        assert await value(mode, "(await actions.find('read'))[0]['name']") == "slow.read_file"
+        assert await value(mode, available) == [True, True]
+    assert len(listings) == 1
+
+
+@pytest.mark.parametrize("retryable", [False, True])
+async def test_a_source_says_whether_listing_again_may_help(mode, files, retryable):
+    files.listed = ToolError("no entry", retryable=retryable)
+    error = await caught(mode, "my_files.read_file()")
+    assert (error["retryable"], error["text"].count("Trying again")) == (retryable, int(retryable))
+
+
 async def test_a_broken_server_leaves_the_rest_working_and_is_tried_again(make, monkeypatch):
     monkeypatch.setattr(catalogue, "_RETRY_SECONDS", 0)
     dead, clashing = Scripted(), Scripted("a-b", "a.b")

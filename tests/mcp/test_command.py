@@ -11,6 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.mcp.support import HERE, SHOP, until
+from tests.mcp.wayward import wayward
 from tests.support.leaks import eventually, live_descendants
 
 COMMAND = [sys.executable, "-m", "remote_runtime", "mcp"]
@@ -153,6 +154,28 @@ def test_stopping_under_a_run_leaves_nothing_and_stdout_is_protocol(tmp_path, nu
         assert all(json.loads(line)["id"] == 2 for line in process.stdout)
     assert eventually(lambda: not live_descendants())
     assert outcomes(tmp_path / "audit") == ["abort"]
+
+
+async def test_a_server_that_never_says_goodbye_does_not_keep_the_command(tmp_path):
+    hello = {"name": "test", "version": "1"}
+    opening = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": hello}
+    calling = {"name": "search", "arguments": {"code": "await actions.servers()"}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    async with wayward(ignores="DELETE") as http:
+        options = configured(tmp_path, {"wayward": {"url": http.url}})
+        process = await asyncio.create_subprocess_exec(*COMMAND, *options, **pipes)
+        try:
+            for number, method, params in [(1, "initialize", opening), (2, "tools/call", calling)]:
+                message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+                process.stdin.write(json.dumps(message).encode() + b"\n")
+                assert "result" in json.loads(await process.stdout.readline())
+            process.terminate()
+            assert await asyncio.wait_for(process.wait(), 60) == 128 + signal.SIGTERM
+            assert "DELETE" in http.heard
+        finally:
+            if process.returncode is None:
+                process.kill()
+            await process.communicate(b"")
 
 
 def test_a_bad_file_is_one_line_on_stderr(tmp_path):

@@ -77,6 +77,27 @@ def test_a_setting_that_would_be_missed_is_noted(read):
     assert note == "mcpServers.a.disabledTools is ignored; use remoteRuntime.deny"
 
 
+def test_timeouts(read):
+    content = ours(connectSeconds=5, callSeconds=0.5)
+    content["mcpServers"]["a"]["timeout"] = 60000
+    config = read(content)
+    assert (config.servers["a"]._connect_seconds, config.servers["a"]._call_seconds) == (5, 0.5)
+    (note,) = config.notes
+    assert note.startswith("mcpServers.a.timeout is ignored; use remoteRuntime.callSeconds")
+
+
+@pytest.mark.parametrize(
+    "skipped", [{"command": "y", "disabled": True}, {"command": "remote-runtime", "args": ["mcp"]}]
+)
+async def test_patterns_for_a_skipped_server_are_dropped(read, skipped, faked):
+    content = ours(allow=["my.b"], deny=["my.b.rm", "my_b.rm", "my*", "*.rm", "a.mv"])
+    content["mcpServers"]["my.b"] = skipped
+    config = read(content)
+    assert (config.policy.allow, config.policy.deny) == ([], ["*.rm", "a.mv"])
+    assert not permits(config.policy, "a.ls")
+    await config.code_mode(runtime=faked).aclose()
+
+
 def test_our_own_settings(read, tmp_path):
     content = ours(allow=["a"], deny=["a.rm"], groups={"g": {"servers": ["a", "b"]}}, audit="log")
     content["mcpServers"]["b"] = {"command": "y", "disabled": True}
@@ -113,6 +134,12 @@ def test_our_own_settings(read, tmp_path):
         (entry(command="x", disabled=True, enabled=True), "disagree"),
         (ours(denied=[]), "remoteRuntime.denied: unknown key"),
         (ours(deny="a"), "remoteRuntime.deny: expected a list"),
+        (ours(deny=["a", "sesame.rm"]), "remoteRuntime.deny[1]: it matches no server"),
+        (ours(allow=["sesame"]), "remoteRuntime.allow[0]: it matches no server"),
+        (ours(callSeconds=0), "remoteRuntime.callSeconds: expected a positive number"),
+        (ours(callSeconds=True), "remoteRuntime.callSeconds: expected a positive number"),
+        (ours(callSeconds=float("inf")), "remoteRuntime.callSeconds: expected a positive number"),
+        (ours(connectSeconds="sesame"), "connectSeconds: expected a positive number"),
         (ours(audit=True), "remoteRuntime.audit: expected text"),
         (ours(groups={"g": {"servers": ["b"]}}), "g.servers[0]: there is no such server"),
         (ours(groups={"g": {"servers": ["a"], "mode": "lax"}}), 'g.mode: expected "strict"'),

@@ -8,7 +8,7 @@ import pytest
 
 from remote_runtime import ConfigurationError
 from remote_runtime.codemode import ToolError
-from remote_runtime.integrations.mcp import McpServer
+from remote_runtime.integrations.mcp import McpServer, source
 from tests.mcp.support import ELDER, SHOP, until
 from tests.support.leaks import live_descendants
 
@@ -98,6 +98,28 @@ async def test_a_timeout_cancels_the_call_and_keeps_the_connection(tmp_path):
         assert await asyncio.gather(*map(failure, calls)) == [("timeout", False), ("timeout", True)]
         await until((tmp_path / "log.cancelled").exists)
         assert await server.call("pid", {}) == first
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True], ids=["timed-out", "cancelled"])
+async def test_a_dead_server_whose_child_holds_the_pipes_is_restarted(monkeypatch, is_cancelled):
+    monkeypatch.setattr(source, "_PROBE_SECONDS", 0.1)
+    # When the server dies, `cat` holds both pipes until its stdin is closed.
+    script = 'exec 3<&0; "$@" <&3 & wait; cat 4>&1 >/dev/null'
+    async with McpServer("sh", ["-c", script, "sh", *SHOP]) as server:
+        first = psutil.Process(await server.call("pid", {}))
+        first.kill()
+        await until(lambda: not first.is_running())
+        with monkeypatch.context() as patch:
+            patch.setattr(server, "_call_seconds", 0.1)
+            if is_cancelled:
+                call = asyncio.create_task(server.call("pid", {}))
+                await asyncio.sleep(0)
+                call.cancel()
+                await asyncio.wait([call])
+                await until(lambda: server._connection.has_ended)
+            else:
+                assert await failure(server.call("pid", {})) == ("timeout", False)
+        assert await server.call("pid", {}) != first.pid
 
 
 async def test_the_first_callers_cancellation_leaves_the_connection_to_the_rest():

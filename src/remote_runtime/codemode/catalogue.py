@@ -15,6 +15,7 @@ from remote_runtime.codemode.ranking import Index
 from remote_runtime.codemode.sources import Tool, ToolSource
 
 _RETRY_SECONDS = 2
+_DISCOVERY_SECONDS = 20  # enough for `npx` to start a server
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,11 @@ class Server:
         self._policy = policy
         self._loading: asyncio.Task[None] | None = None
         self._revision: int | None = None
-        self._loaded_at = 0.0
+        self._asked_at = self._loaded_at = 0.0
+
+    @property
+    def is_available(self) -> bool:
+        return self._revision is not None and self.failure is None
 
     def adopt(self, tools: Iterable[Tool]) -> None:
         """Raises `ValueError` if two names would be spelled alike."""
@@ -82,15 +87,25 @@ class Server:
         tools = (tool, identifier_for(tool, is_global=False))
         return permits(self._policy, *(f"{s}.{t}" for s in (self.name, self.alias) for t in tools))
 
-    async def ready(self, *, wait_for_retry: bool) -> None:
-        """Have its tools listed, unless they are up to date. A failure is kept in `failure`."""
+    async def ready(self, *, is_needed: bool) -> None:
+        """Have its tools listed, unless they are up to date. A failure is kept in `failure`.
+
+        Unless this very server `is_needed`, a slow listing or a retry goes on in the background.
+        """
         is_due = self._revision != self.source.revision or (
             self.failure is not None and time.monotonic() - self._loaded_at > _RETRY_SECONDS
         )
         if is_due and (self._loading is None or self._loading.done()):
             self._loading = asyncio.create_task(self._load())
-        if self._loading and not self._loading.done() and (wait_for_retry or not self.failure):
+            self._asked_at = time.monotonic()
+        if self._loading is None or self._loading.done():
+            return
+        if is_needed:
             await asyncio.wait([self._loading])
+        elif self.failure is None:
+            # Counted from the listing's start, so that each search does not wait afresh.
+            seconds_left = self._asked_at + _DISCOVERY_SECONDS - time.monotonic()
+            await asyncio.wait([self._loading], timeout=max(seconds_left, 0))
 
     async def aclose(self) -> None:
         if self._loading is not None and not self._loading.done():
@@ -142,7 +157,7 @@ class Catalogue:
         return self._index.find(query, limit)
 
     async def _ready(self) -> None:
-        await asyncio.gather(*(s.ready(wait_for_retry=False) for s in self.servers.values()))
+        await asyncio.gather(*(s.ready(is_needed=False) for s in self.servers.values()))
 
 
 def aliases(names: Iterable[str], what: str, *, is_global: bool = False) -> dict[str, str]:

@@ -28,14 +28,15 @@ class Discovery:
         }
 
     async def look_up(self, server: Server, member: str) -> Entry:
-        await server.ready(wait_for_retry=True)
+        await server.ready(is_needed=True)
         alias = identifier_for(member[:200], is_global=False)
         name = f"{server.alias}.{alias}"
-        if server.failure is not None:
-            problem = (
-                f"the server {server.alias} is unavailable: {self._redact(str(server.failure))}"
-            )
-            raise ToolError(problem, code="unavailable", retryable=True)
+        if (failure := server.failure) is not None:
+            reason, retryable = str(failure), True
+            if isinstance(failure, ToolError):  # the source knows whether trying again may help
+                reason, retryable = failure._reason, failure.retryable
+            problem = f"the server {server.alias} is unavailable: {self._redact(reason)}"
+            raise ToolError(problem, code="unavailable", retryable=retryable)
         if alias in server.hidden:
             raise ToolError(f"{name} is not allowed here", code="denied")
         if (entry := server.entries.get(alias)) is not None:
@@ -85,7 +86,7 @@ class Discovery:
     async def _servers(self) -> list[dict[str, object]]:
         await self._catalogue.entries()
         return [
-            {"name": alias, "tools": len(server.entries), "available": server.failure is None}
+            {"name": alias, "tools": len(server.entries), "available": server.is_available}
             for alias, server in self._catalogue.servers.items()
         ]
 

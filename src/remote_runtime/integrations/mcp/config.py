@@ -4,9 +4,10 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from remote_runtime import ConfigurationError, Runtime
+from remote_runtime import ConfigurationError, Runtime, identifier_for
 from remote_runtime.codemode import CodeMode, Group, Policy
 from remote_runtime.integrations.mcp import entries
 from remote_runtime.integrations.mcp.document import Node, read_document
@@ -15,7 +16,10 @@ from remote_runtime.integrations.mcp.source import McpServer
 _LISTS = ("mcpServers", "servers")
 _OURS = "remoteRuntime"
 _MISPLACED = ("command", "url", *_LISTS)
+_TIMEOUTS = {"connectSeconds": "connect_seconds", "callSeconds": "call_seconds"}
+_SETTINGS = ("allow", "deny", "groups", "audit", *_TIMEOUTS)
 _MISSED = {
+    "timeout": f"use {_OURS}.callSeconds or {_OURS}.connectSeconds",
     "envFile": "put its variables in env",
     **dict.fromkeys(("disabledTools", "excludeTools"), f"use {_OURS}.deny"),
     **dict.fromkeys(("enabledTools", "includeTools"), f"use {_OURS}.allow"),
@@ -55,13 +59,15 @@ def read_config(path: str | os.PathLike[str]) -> Config:
 def _config_from(root: Node, folder: Path) -> Config:
     top, variables = root.fields(), entries.Variables(os.environ)
     config, listed = Config(secrets=variables.used), _entries_in(top)
+    ours = _known(top[_OURS], _SETTINGS) if _OURS in top else {}
+    timeouts = {name: ours[key].seconds() for key, name in _TIMEOUTS.items() if key in ours}
     for name, entry in listed.items():
         if entries.is_disabled(entry):
             continue
         if entries.is_this_command(entry):
             config.notes.append(f"{entry.place} is this command, so it is skipped")
             continue
-        config.servers[name] = entries.server_from(entry, variables)
+        config.servers[name] = entries.server_from(entry, variables, timeouts)
         config.notes += [
             f"{node.place} is ignored; {_MISSED[key]}"
             for key, node in entry.fields().items()
@@ -70,12 +76,11 @@ def _config_from(root: Node, folder: Path) -> Config:
     if not config.servers:
         config.notes.append("the configuration has no server to use")
 
-    if _OURS in top:
-        ours = _known(top[_OURS], ("allow", "deny", "groups", "audit"))
+    if ours:
         groups = ours["groups"].fields() if "groups" in ours else {}
         config.policy = Policy(
-            allow=_names(ours["allow"]) if "allow" in ours else None,
-            deny=_names(ours["deny"]) if "deny" in ours else (),
+            allow=_patterns(ours["allow"], listed, config.servers) if "allow" in ours else None,
+            deny=_patterns(ours["deny"], listed, config.servers) if "deny" in ours else (),
             groups={name: _group(node, listed, config.servers) for name, node in groups.items()},
         )
         if "audit" in ours:
@@ -102,6 +107,22 @@ def _entries_in(top: dict[str, Node]) -> dict[str, Node]:
                 raise entry.refuse(f"{listed[name].place} has the same name; remove one")
             listed[name] = entry
     return listed
+
+
+def _patterns(node: Node, listed: Collection[str], active: Collection[str]) -> list[str]:
+    """Code mode refuses a pattern for a server that it lacks, so those for skipped ones go."""
+    patterns = _names(node)
+    for item, pattern in zip(node.items(), patterns, strict=True):
+        if not _matches_a_server(pattern, listed):
+            raise item.refuse(f"it matches no server; there are {', '.join(listed) or 'none'}")
+    return [pattern for pattern in patterns if _matches_a_server(pattern, active)]
+
+
+def _matches_a_server(pattern: str, servers: Collection[str]) -> bool:
+    # A server's name may have dots, so any dot could be the one before the tool.
+    starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
+    spellings = [*servers, *(identifier_for(name, is_global=True) for name in servers)]
+    return any(fnmatchcase(name, start) for name in spellings for start in starts)
 
 
 def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Group:

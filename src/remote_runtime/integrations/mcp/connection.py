@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Self
 
 import anyio
@@ -11,13 +11,16 @@ import anyio.abc
 from mcp import Client, MCPError, types
 from mcp.client import Transport
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
 from remote_runtime.codemode import ToolError
+from remote_runtime.integrations.mcp import statuses
 from remote_runtime.integrations.mcp.transports import Reader, Streams
 
 _logger = logging.getLogger("remote_runtime")
 _RELISTEN_SECONDS = 5
+_CLOSE_SECONDS = 2
 
 
 class Connection:
@@ -25,9 +28,12 @@ class Connection:
         self._on_change = on_change
         self._client: Client | None = None
         self._failure = ("unavailable", "the connection was closed")
+        self._may_connect_later = True
+        self._users, self._is_retired = 0, False
+        self._doubted, self._patience_seconds = asyncio.Event(), 0.0
         self._settled, self._ended = asyncio.Event(), asyncio.Event()
         # Not `Task.cancel`, which would pass through the shield around the SDK's shutdown.
-        self._opening = anyio.CancelScope()
+        self._scope = anyio.CancelScope()
         self._timer = asyncio.get_running_loop().call_later(seconds, self._give_up, seconds)
         self.task = asyncio.create_task(self._hold(transport))
 
@@ -35,18 +41,55 @@ class Connection:
     def has_ended(self) -> bool:
         return self._ended.is_set()
 
+    @property
+    def takes_requests(self) -> bool:
+        return not (self._is_retired or self.has_ended)
+
     async def client(self) -> Client:
         await self._settled.wait()
         if self._client is None:
             code, reason = self._failure
-            raise ToolError(f"could not connect: {reason}", code=code, retryable=True)
+            problem = f"could not connect: {reason}"
+            raise ToolError(problem, code=code, retryable=self._may_connect_later)
         return self._client
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if self._is_retired and not self._users:
+                self.end()
+
+    def retire(self) -> None:
+        """Take no more requests, and end once those in flight have learnt their own fate."""
+        self._is_retired = True
+        if not self._users:
+            self.end()
+
+    async def probe(self, seconds: float) -> None:
+        """Retire it if the server is silent. A dead server's child can keep the pipes open."""
+        client = await self.client()
+        try:
+            async with asyncio.timeout(seconds):
+                await client.session.send_ping()
+        except (TimeoutError, ConnectionClosedError):
+            self.retire()
+        except Exception:  # the newer protocol has no ping, but a refusal is a sign of life too
+            _logger.debug("An MCP server refused a ping", exc_info=True)
+
+    def doubt(self, patience_seconds: float) -> None:
+        """Probe in the background, for a caller that cannot wait."""
+        self._patience_seconds = patience_seconds
+        self._doubted.set()
 
     def end(self) -> None:
         """Begin to close it. `task` is done when it has closed."""
         self._ended.set()
         if self._client is None:
-            self._opening.cancel()
+            self._scope.cancel()
 
     def _give_up(self, seconds: float) -> None:
         self._failure = ("timeout", f"no answer within {seconds:g} s")
@@ -62,24 +105,34 @@ class Connection:
             validate_tool_results=False,
         )
         try:
-            with self._opening:
+            with statuses.watching() as status, self._scope:
                 async with client, anyio.create_task_group() as group:
                     await group.start(self._listen, client)
                     self._timer.cancel()
                     self._client = client
                     self._settled.set()
+                    group.start_soon(self._probe_when_doubted)
                     await self._ended.wait()
+                    # This cuts short an HTTP farewell. Stopping a process is shielded, and bounded.
+                    self._scope.deadline = anyio.current_time() + _CLOSE_SECONDS
                     group.cancel_scope.cancel()
         except Exception as error:
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
-            self._failure = ("unavailable", str(cause) or type(cause).__name__)
+            self._failure = ("unavailable", status.explain(str(cause) or type(cause).__name__))
+            self._may_connect_later = status.is_transient or not status.is_error
             _logger.debug("A connection to an MCP server failed", exc_info=True)
         finally:
             self._timer.cancel()
             self._ended.set()
             self._settled.set()
+
+    async def _probe_when_doubted(self) -> None:
+        while True:
+            await self._doubted.wait()
+            self._doubted.clear()
+            await self.probe(self._patience_seconds)
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

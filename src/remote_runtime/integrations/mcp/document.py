@@ -1,7 +1,9 @@
 """JSON as people write it, with each value knowing its place for the sake of errors."""
 
 import json
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,6 +60,12 @@ class Node:
     def scalar(self) -> str:
         """Text, or an unquoted number or boolean as it was written."""
         return json.dumps(self.value) if isinstance(self.value, bool) else self.text()
+
+    def seconds(self) -> float:
+        with suppress(ValueError):
+            if isinstance(self.value, str) and 0 < float(self.value) < math.inf:
+                return float(self.value)
+        raise self.refuse("expected a positive number of seconds")
 
     def flag(self) -> bool:
         if not isinstance(self.value, bool):

@@ -65,7 +65,7 @@ def is_this_command(entry: Node) -> bool:
     return bool(_OURSELVES.search(" ".join(word.scalar() for word in words)))
 
 
-def server_from(entry: Node, variables: Variables) -> McpServer:
+def server_from(entry: Node, variables: Variables, timeouts: Mapping[str, float]) -> McpServer:
     fields = entry.fields()
     targets = [key for key in _TARGETS if key in fields]
     if len(targets) != 1:
@@ -90,6 +90,8 @@ def server_from(entry: Node, variables: Variables) -> McpServer:
             raise fields["command"].refuse("give the program alone, and its arguments in args")
     command, url = (target, None) if is_stdio else (None, target)
     try:
-        return McpServer(command, args, env=env, cwd=cwd or None, url=url, headers=headers)
+        return McpServer(
+            command, args, env=env, cwd=cwd or None, url=url, headers=headers, **timeouts
+        )
     except ConfigurationError as error:
         raise entry.refuse(str(error)) from None

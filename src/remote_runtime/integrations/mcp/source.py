@@ -13,13 +13,15 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from remote_runtime import ConfigurationError
 from remote_runtime.codemode import Resource, Tool, ToolError, ToolSource
-from remote_runtime.integrations.mcp import content, transports
+from remote_runtime.integrations.mcp import content, statuses, transports
 from remote_runtime.integrations.mcp.connection import Connection
 
 _T = TypeVar("_T")
 _Page = TypeVar("_Page", types.ListToolsResult, types.ListResourcesResult)
 _MOST_PAGES = 1000
 _MOST_ITEMS = 100_000
+_PROBE_SECONDS = 3
+_MAY_HAVE_RUN = "; the call may have run, so check before repeating it"
 
 
 class McpServer(ToolSource):
@@ -74,7 +76,7 @@ class McpServer(ToolSource):
         self._connect_seconds, self._call_seconds = connect_seconds, call_seconds
         self._connection: Connection | None = None
         self._reached: Connection | None = None
-        self._holders: set[asyncio.Task[None]] = set()
+        self._open: set[Connection] = set()  # the current one, and those still retiring
         self._listed: dict[str, types.Tool] | None = None
         self._closed = False
 
@@ -117,10 +119,10 @@ class McpServer(ToolSource):
 
     async def aclose(self) -> None:
         self._closed = True
-        if self._connection is not None:
-            self._connection.end()
-        if self._holders:
-            await asyncio.wait(self._holders)
+        for connection in self._open:
+            connection.end()
+        if self._open:
+            await asyncio.wait([connection.task for connection in self._open])
 
     async def __aenter__(self) -> Self:
         return self
@@ -130,35 +132,46 @@ class McpServer(ToolSource):
 
     async def _request(self, ask: Callable[[Client], Awaitable[_T]], *, is_harmless: bool) -> _T:
         """`is_harmless` says that doing it twice is no worse than doing it once."""
-        doubt = "" if is_harmless else "; the call may have run, so check before repeating it"
-        for _ in range(2):
+        doubt = "" if is_harmless else _MAY_HAVE_RUN
+        for is_repeat in (False, True):
             connection, client = await self._connected()
             try:
-                async with asyncio.timeout(self._call_seconds):
-                    return await ask(client)
+                with connection.in_use(), statuses.watching() as status:
+                    async with asyncio.timeout(self._call_seconds):
+                        return await ask(client)
             except SessionNotFoundError:  # turned away at the door, so it is safe to ask again
-                connection.end()
+                connection.retire()
+            except asyncio.CancelledError:
+                # Runs may always end before a call times out. A busy server gets a call's time.
+                connection.doubt(self._call_seconds + _PROBE_SECONDS)
+                raise
             except TimeoutError:
+                await connection.probe(_PROBE_SECONDS)
                 problem = f"no answer within {self._call_seconds:g} s{doubt}"
                 raise ToolError(problem, code="timeout", retryable=is_harmless) from None
             except ConnectionClosedError as error:
                 if transports.was_never_sent(error):
-                    connection.end()
+                    connection.retire()
                     problem = "the server cannot be reached"
                     raise ToolError(problem, code="unavailable", retryable=True) from error
                 problem = f"the connection was lost{doubt}"
                 raise ToolError(problem, code="unavailable", retryable=is_harmless) from error
             except MCPError as error:
-                raise ToolError(error.message) from error
-        raise ToolError("the server keeps losing its session", code="unavailable", retryable=True)
+                if status.rejects_session:
+                    connection.retire()
+                if is_repeat or not status.rejects_session:
+                    raise _refusal(error, status, is_harmless=is_harmless) from error
+        problem = "the server keeps losing its session (HTTP 404)"
+        raise ToolError(problem, code="unavailable", retryable=True)
 
     async def _connected(self) -> tuple[Connection, Client]:
         if self._closed:
             raise ToolError("this server has been closed", code="unavailable")
-        if self._connection is None or self._connection.has_ended:
-            self._connection = Connection(self._transport(), self._connect_seconds, self._changed)
-            self._holders.add(self._connection.task)
-            self._connection.task.add_done_callback(self._holders.discard)
+        if self._connection is None or not self._connection.takes_requests:
+            opened = Connection(self._transport(), self._connect_seconds, self._changed)
+            self._open.add(opened)
+            opened.task.add_done_callback(lambda _: self._open.discard(opened))
+            self._connection = opened
         connection = self._connection
         client = await connection.client()
         if self._reached not in (None, connection):
@@ -168,6 +181,15 @@ class McpServer(ToolSource):
 
     def _changed(self) -> None:
         self.revision += 1
+
+
+def _refusal(error: MCPError, status: statuses.Status, *, is_harmless: bool) -> ToolError:
+    problem = status.explain(error.message)
+    if not status.is_transient:
+        return ToolError(problem)
+    if status.may_have_run and not is_harmless:
+        return ToolError(problem + _MAY_HAVE_RUN, code="unavailable")
+    return ToolError(problem, code="unavailable", retryable=True)
 
 
 async def _paged(

@@ -1,5 +1,6 @@
 """The two ways to reach a server, and what is secret about each."""
 
+import json
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -11,6 +12,8 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
 
+from remote_runtime.integrations.mcp import statuses
+
 if TYPE_CHECKING:
     from mcp.client._transport import ReadStream, TransportStreams
     from mcp.shared.message import SessionMessage
@@ -19,6 +22,7 @@ Streams: TypeAlias = "TransportStreams"
 Reader: TypeAlias = "ReadStream[SessionMessage | Exception]"
 
 _EVENT_BYTES = 128 * 2**20
+_RECEIPT_SECONDS = 2
 
 
 def over_stdio(parameters: StdioServerParameters) -> Transport:
@@ -30,13 +34,30 @@ def over_stdio(parameters: StdioServerParameters) -> Transport:
 async def over_http(url: str, headers: Mapping[str, str], seconds: float) -> AsyncIterator[Streams]:
     # Reads have no limit here: each call has its own, and a subscription is silent for long.
     timeout = httpx2.Timeout(seconds, read=None, pool=None)
+    http = httpx2.AsyncClient(
+        headers=dict(headers),
+        timeout=timeout,
+        event_hooks={
+            "request": [_limit_wait_for_receipt, statuses.note_request],
+            "response": [statuses.note_response],
+        },
+    )
     async with (
-        httpx2.AsyncClient(headers=dict(headers), timeout=timeout) as http,
+        http,
         streamable_http_client(
             url, http_client=http, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield streams
+
+
+async def _limit_wait_for_receipt(request: httpx2.Request) -> None:
+    """The SDK sends nothing else while a notification or a reply awaits its receipt."""
+    if (
+        request.method == "POST"
+        and not {"id", "method"} <= json.loads(await request.aread()).keys()
+    ):
+        request.extensions["timeout"] = {**request.extensions["timeout"], "read": _RECEIPT_SECONDS}
 
 
 def was_never_sent(error: Exception) -> bool:
