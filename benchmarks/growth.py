@@ -76,3 +76,7 @@ async def report() -> None:
         share = await _peak_mb(_text(runtime, 8 * _MB)) / 8
     print_table(["usual, and ten times as much", "ms", "growth", "host's MB", "growth"], *rows)
     print(f"Moving 8 MB in and out takes {share:.1f} times that in the host (the target is 4).\n")
+
+
+if __name__ == "__main__":
+    asyncio.run(report())

@@ -45,3 +45,7 @@ async def report() -> None:
         ["a small run beside 64 MiB", "median / p99, ms", "target", "met"],
         *([way, str(t), "p99 of 50", "yes" if t.p99 <= 50 else "no"] for way, t in cases.items()),
     )
+
+
+if __name__ == "__main__":
+    asyncio.run(report())

@@ -1,5 +1,6 @@
 """Runs through the real E2B SDK to the tests' stand-in, which is 50 ms away."""
 
+import asyncio
 import os
 import shlex
 import sys
@@ -57,3 +58,7 @@ async def report() -> None:
             await _measure(standin)
     finally:
         standin.close()
+
+
+if __name__ == "__main__":
+    asyncio.run(report())

@@ -4,6 +4,8 @@ import argparse
 import asyncio
 import importlib
 import importlib.util
+import subprocess
+import sys
 from contextlib import AsyncExitStack
 
 from benchmarks.peers import ENGINES, Ours
@@ -24,7 +26,7 @@ TARGETS = [
     ("CPU loop", "plain CPython", 1 / 1.1),
     ("cold start, with import", "pydantic-monty", 1 / 3),
 ]
-# Imported only when their turn comes, so that the SDK's objects slow no garbage collection before.
+# These have no rival here, so each gets a process whose garbage collector has no peers to go over.
 REPORTS = ("neighbours", "growth", "round_trips")
 
 Results = dict[str, dict[str, Times]]
@@ -79,7 +81,8 @@ async def main() -> None:
             importlib.import_module("benchmarks.chart").draw(results, arguments.chart)
     for name in REPORTS:
         if name in wanted:
-            await importlib.import_module(f"benchmarks.{name}").report()
+            command = [sys.executable, "-m", f"benchmarks.{name}"]
+            await asyncio.to_thread(subprocess.check_call, command)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_TURNS = 8
-_SECONDS_A_TURN = 0.3
+_TURNS = 15
+_SECONDS_A_TURN = 0.2
 _SETTLING_SECONDS = 0.1  # for what the last rival does in the background
 
 

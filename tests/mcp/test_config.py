@@ -77,6 +77,12 @@ def test_a_setting_that_would_be_missed_is_noted(read):
     assert note == "mcpServers.a.disabledTools is ignored; use remoteRuntime.deny"
 
 
+def test_a_deny_whose_wildcard_could_reach_a_server_in_use_is_never_dropped(read):
+    content = ours(deny=["*rm"])
+    content["mcpServers"]["farm"] = {"command": "y", "disabled": True}
+    assert not permits(read(content).policy, "a.rm")
+
+
 def test_timeouts(read):
     content = ours(connectSeconds=5, callSeconds=0.5)
     content["mcpServers"]["a"]["timeout"] = 60000

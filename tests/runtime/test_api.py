@@ -1,5 +1,6 @@
 """The public surface: exports, settings, results and misuse."""
 
+import asyncio
 import inspect
 import json
 import subprocess
@@ -211,3 +212,15 @@ def test_a_misspelled_variable_is_warned_of(fake, monkeypatch, caplog):
 def test_a_limit_given_as_an_option_is_pointed_to_limits(fake):
     with pytest.raises(TypeError, match=r"limits=Limits\(wall_seconds="):
         Runtime(fake, wall_seconds=3)
+
+
+async def test_a_run_that_has_ended_lets_go_of_its_inputs(local):
+    async def leave_a_timer():
+        timers.append(asyncio.get_running_loop().call_later(60, print))
+
+    timers, blob = [], bytes(2**20)
+    references = sys.getrefcount(blob)
+    result = await local.run("await f()", inputs={"blob": blob}, bindings={"f": leave_a_timer})
+    await asyncio.sleep(0)  # the callback that woke this task still holds the run's
+    timers[0].cancel()
+    assert (result.ok, sys.getrefcount(blob)) == (True, references)

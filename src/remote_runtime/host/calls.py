@@ -59,7 +59,24 @@ class _Entry:
         return self.record
 
 
-_call_in_progress: contextvars.ContextVar["tuple[HostCalls, _Entry]"] = contextvars.ContextVar(
+class _ThreadShare:
+    """A run's share of the host's threads."""
+
+    def __init__(self, threads: HostThreads, limit: int) -> None:
+        self._threads = threads
+        self._places = asyncio.Semaphore(limit)
+
+    async def run(self, entry: _Entry, function: Callable[[], Value]) -> Value:
+        async with self._places:
+            entry.is_on_a_thread = True
+            try:
+                return await self._threads.run(function)
+            finally:
+                entry.is_on_a_thread = False
+
+
+# Whatever a host function starts inherits this and may outlive the run, so it holds no run's data.
+_call_in_progress: contextvars.ContextVar[tuple[_ThreadShare, _Entry]] = contextvars.ContextVar(
     "call"
 )
 
@@ -68,8 +85,8 @@ async def on_host_thread(function: Callable[[], Value]) -> Value:
     """From an async host function, run blocking work on its run's share of the host's threads."""
     if (current := _call_in_progress.get(None)) is None:
         return await asyncio.to_thread(function)
-    calls, entry = current
-    return await calls._on_a_thread(entry, function)
+    threads, entry = current
+    return await threads.run(entry, function)
 
 
 class HostCalls:
@@ -79,8 +96,7 @@ class HostCalls:
         self._request = request
         self._limits = request.limits
         self._lane = lane
-        self._threads = threads
-        self._thread_share = asyncio.Semaphore(max_threads)
+        self._threads = _ThreadShare(threads, max_threads)
         self._context = contextvars.copy_context()
         self._entries: list[_Entry] = []
         self._tasks: dict[int, asyncio.Task[None]] = {}
@@ -200,9 +216,9 @@ class HostCalls:
 
     async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
-        _call_in_progress.set((self, entry))
+        _call_in_progress.set((self._threads, entry))
         try:
-            value = invoke() if is_async(invoke) else await self._on_a_thread(entry, invoke)
+            value = invoke() if is_async(invoke) else await self._threads.run(entry, invoke)
             if inspect.isawaitable(value):
                 kind, value = MessageKind.AWAITED_REPLY, await value
         except KeyboardInterrupt:
@@ -228,14 +244,6 @@ class HostCalls:
         else:
             entry.settle("ok")
             self._reply(call_id, kind, body)
-
-    async def _on_a_thread(self, entry: _Entry, invoke: Callable[[], Value]) -> Value:
-        async with self._thread_share:
-            entry.is_on_a_thread = True
-            try:
-                return await self._threads.run(invoke)
-            finally:
-                entry.is_on_a_thread = False
 
     def _refuse(self, call_id: int, entry: _Entry, problem: str, details: object = None) -> None:
         problem = well_formed(problem[:_ERROR_CHARS])

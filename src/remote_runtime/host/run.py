@@ -5,6 +5,7 @@ and each wait here gives way to the run's ending.
 """
 
 import asyncio
+import weakref
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from remote_runtime.host.progress import Progress
 from remote_runtime.host.request import NO_CARGO, Request
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
-from remote_runtime.languages.typescript import Program
+from remote_runtime.languages.typescript import Program, is_quick_to_compile
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.run_state import RunState
 from remote_runtime.protocol.values import well_formed
@@ -33,8 +34,9 @@ _SANDBOXES_TRIED = 3
 _LOOK_AGAIN_SECONDS = 1
 _AFRESH = "earlier variables and files are gone"
 
-# Host functions inherit this, so a run that one of them starts can tell that it is nested.
-_enclosing_run: ContextVar["Run | None"] = ContextVar("enclosing_run", default=None)
+# Host functions inherit this, so a run that one of them starts can tell that it is nested. It is
+# weak because timers inherit it too, and the event loop keeps even cancelled ones for long.
+_enclosing_run: ContextVar["weakref.ref[Run] | None"] = ContextVar("enclosing_run", default=None)
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,8 @@ class Run:
         return True
 
     async def _take_place(self, held: ExitStack) -> bool:
-        outer = _enclosing_run.get()
-        _enclosing_run.set(self)
+        outer = reference() if (reference := _enclosing_run.get()) else None
+        _enclosing_run.set(weakref.ref(self))
         # A run that waits on its host function lends its place, or a full runtime would deadlock.
         if outer and outer._shared is self._shared and outer._lend_place(held):
             return not self._progress.has_ended()
@@ -159,15 +161,20 @@ class Run:
     async def _compile(self) -> Program | None:
         if self.request.language != "typescript":
             return None
-        compiling = self._shared.threads.run(lambda: opening.compile_typescript(self.request.code))
-        if not await self._progress.reach(compiling):
-            compiling.cancel()
-        elif isinstance(compiled := compiling.result(), Failure):
-            self._progress.fail(compiled)
-            if self.session is not None:
-                self.session.undelivered += self._cargo
+        code = self.request.code
+        if is_quick_to_compile(code):
+            compiled = opening.compile_typescript(code)
         else:
+            compiling = self._shared.threads.run(lambda: opening.compile_typescript(code))
+            if not await self._progress.reach(compiling):
+                compiling.cancel()
+                return None
+            compiled = compiling.result()
+        if not isinstance(compiled, Failure):
             return compiled
+        self._progress.fail(compiled)
+        if self.session is not None:
+            self.session.undelivered += self._cargo
         return None
 
     async def _try_a_sandbox(self, compiled: Program | None) -> None:

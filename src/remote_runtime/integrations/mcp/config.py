@@ -1,6 +1,7 @@
 """The `mcpServers` file that desktop clients use, and our own settings in it."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -115,14 +116,24 @@ def _patterns(node: Node, listed: Collection[str], active: Collection[str]) -> l
     for item, pattern in zip(node.items(), patterns, strict=True):
         if not _matches_a_server(pattern, listed):
             raise item.refuse(f"it matches no server; there are {', '.join(listed) or 'none'}")
-    return [pattern for pattern in patterns if _matches_a_server(pattern, active)]
+    return [pattern for pattern in patterns if _could_reach(pattern, active)]
+
+
+def _could_reach(pattern: str, servers: Collection[str]) -> bool:
+    """A wildcard can span the dot, and a `deny` that was dropped wrongly would allow in silence."""
+    fixed = re.split(r"[*?\[]", pattern)[0]
+    spans = fixed != pattern and any(name.startswith(fixed) for name in _spellings(servers))
+    return spans or _matches_a_server(pattern, servers)
 
 
 def _matches_a_server(pattern: str, servers: Collection[str]) -> bool:
     # A server's name may have dots, so any dot could be the one before the tool.
     starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
-    spellings = [*servers, *(identifier_for(name, is_global=True) for name in servers)]
-    return any(fnmatchcase(name, start) for name in spellings for start in starts)
+    return any(fnmatchcase(name, start) for name in _spellings(servers) for start in starts)
+
+
+def _spellings(servers: Collection[str]) -> list[str]:
+    return [*servers, *(identifier_for(name, is_global=True) for name in servers)]
 
 
 def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Group:

@@ -16,6 +16,7 @@ from remote_runtime.languages.typescript.program import Program, SourceError
 
 IN_PROCESS_CHARS = 16 * 1024
 
+_QUICK_CHARS = 1024
 _MIB = 1024 * 1024
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -23,6 +24,11 @@ _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 def compile_program(source: str) -> Program:
     """Compile `source`, or raise `SourceError`. It blocks, and is safe from any thread."""
     return _compile_here(source) if len(source) <= IN_PROCESS_CHARS else _compile_in_child(source)
+
+
+def is_quick_to_compile(source: str) -> bool:
+    """Whether it takes only milliseconds, for which a thread would hold the lock anyway."""
+    return len(source) <= _QUICK_CHARS and f"{__package__}.compiler" in sys.modules
 
 
 def _cpu_seconds(source: str) -> float:
