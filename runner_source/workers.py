@@ -147,6 +147,9 @@ class Worker:
 
     def _hear(self, said: bytes) -> None:
         if said.startswith(contract.READY):
+            if self.kind.node_heap_mib and not self.ready:
+                with suppress(OSError):
+                    os.write(self.control, contract.EMPTY_RECORD)
             self.ready, said = True, said[1:]
         field = {contract.FAILED: "spawn_error", contract.UNAVAILABLE: "setup_error"}.get(said[:1])
         if field is not None and not self._has_run:  # once a program has run, it could be lying
