@@ -16,7 +16,7 @@ _STYLE_OF = dict(zip([*(engine.name for engine in ENGINES), _BASELINE], _STYLES,
 
 
 def draw(results: Mapping[str, Mapping[str, Times]], path: str) -> None:
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    figure = Figure(figsize=(9, 5), layout="constrained")
     axes = figure.subplots()
     points: dict[str, list[tuple[float, int]]] = {name: [] for name in _STYLE_OF}
     for row, rivals in enumerate(results.values()):

@@ -23,7 +23,8 @@ TARGETS = [
     ("one host call", "pydantic-monty", 1),
     ("1,000 calls of 10 ms", "pydantic-monty", 3),
     ("8 MB in and out", "pydantic-monty", 1 / 1.5),
-    ("CPU loop", "plain CPython", 1 / 1.1),
+    ("CPU loop, short", "plain CPython", 1 / 1.1),
+    ("CPU loop, ten times as long", "plain CPython", 1 / 1.1),
     ("cold start, with import", "pydantic-monty", 1 / 3),
 ]
 # These have no rival here, so each gets a process whose garbage collector has no peers to go over.

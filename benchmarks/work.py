@@ -15,7 +15,6 @@ from benchmarks.timing import Job
 from remote_runtime import Runtime
 
 _CALLS = 200
-_LOOP = "total = 0\nfor n in range(300_000): total += n * n\ntotal"
 _GATHER = "import asyncio\nsum(await asyncio.gather(*[nap(n) for n in range(1000)]))"
 _PANDAS = "import pandas\nint(pandas.Series([1, 1]).sum())"
 
@@ -98,14 +97,28 @@ async def payload(engines: list[Engine], held: AsyncExitStack) -> Jobs:
     return await _in_sessions(engines, held, "blob", blob, blob=blob)
 
 
-async def cpu_loop(engines: list[Engine], held: AsyncExitStack) -> Jobs:
+async def _cpu_loop(engines: list[Engine], held: AsyncExitStack, rounds: int) -> Jobs:
+    code = f"total = 0\nfor n in range({rounds}): total += n * n\ntotal"
+
     async def plain() -> object:
         names: dict[str, object] = {}
-        exec(_LOOP, names)
+        exec(code, names)
         return names["total"]
 
-    answer = sum(n * n for n in range(300_000))
-    return await _in_sessions(engines, held, _LOOP, answer) | {"plain CPython": Job(plain, answer)}
+    # A virtual machine's cores can differ twofold, so whatever starts from here on shares one.
+    cores = os.sched_getaffinity(0)
+    held.callback(os.sched_setaffinity, 0, cores)
+    os.sched_setaffinity(0, [min(cores)])
+    answer = sum(n * n for n in range(rounds))
+    return await _in_sessions(engines, held, code, answer) | {"plain CPython": Job(plain, answer)}
+
+
+async def short_cpu_loop(engines: list[Engine], held: AsyncExitStack) -> Jobs:
+    return await _cpu_loop(engines, held, 300_000)
+
+
+async def long_cpu_loop(engines: list[Engine], held: AsyncExitStack) -> Jobs:
+    return await _cpu_loop([e for e in engines if e.name != "smolagents"], held, 3_000_000)
 
 
 WORK: dict[str, Callable[[list[Engine], AsyncExitStack], Awaitable[Jobs]]] = {
@@ -118,5 +131,6 @@ WORK: dict[str, Callable[[list[Engine], AsyncExitStack], Awaitable[Jobs]]] = {
     "one host call": host_call,
     "1,000 calls of 10 ms": concurrent_calls,
     "8 MB in and out": payload,
-    "CPU loop": cpu_loop,
+    "CPU loop, short": short_cpu_loop,
+    "CPU loop, ten times as long": long_cpu_loop,
 }
