@@ -7,7 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from remote_runtime.languages.typescript import SourceError, compile_program
+from remote_runtime.languages.typescript import (
+    SourceError,
+    compile_at_once,
+    compile_program,
+    isolation,
+)
 from remote_runtime.languages.typescript.compiler import translate
 from remote_runtime.languages.typescript.isolation import IN_PROCESS_CHARS
 
@@ -79,6 +84,25 @@ def test_pathological_source_is_cut_off(unit, chars):
     with pytest.raises(SourceError):
         compile_program(unit * (chars // len(unit)))
     assert time.thread_time() - started < 5
+
+
+def test_short_nonsense_that_takes_seconds_to_parse_is_left_to_the_child(monkeypatch):
+    monkeypatch.setattr(isolation, "_compile_in_child", lambda source: "in the child")
+    assert compile_at_once("<}!!${" * 170) is None
+    assert compile_program("<}!!${" * 170) == "in the child"
+
+
+def test_a_sound_source_that_runs_out_of_time_here_still_compiles(monkeypatch):
+    source = "enum E { Ä }\nE.Ä as number"
+    expected = compile_program(source)
+    monkeypatch.setattr(isolation, "_IN_PROCESS_SECONDS", -1)
+    assert compile_program(source) == expected
+
+
+def test_a_character_may_straddle_the_parsers_chunks():
+    for spaces in range(20):
+        program = compile_program(" " * spaces + "let é𠮷字: T = 1")
+        assert program.declared == ("é𠮷字",)
 
 
 def test_a_source_that_overflows_the_parsers_stack_spares_the_host():

@@ -1,7 +1,9 @@
 """What is sent to start a run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeVar
 
 from remote_runtime.host.request import Cargo, Request
 from remote_runtime.languages import typescript
@@ -10,6 +12,8 @@ from remote_runtime.protocol.frames import pack_fields
 from remote_runtime.protocol.messages import MessageKind, encode_message
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.values import encode_value
+
+_Compiled = TypeVar("_Compiled")
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,9 @@ class Opening:
     """For the worker, in pieces. The last is the program."""
 
 
-def compile_typescript(code: str) -> typescript.Program | Failure:
+def compile_typescript(compiler: Callable[[str], _Compiled], code: str) -> _Compiled | Failure:
     try:
-        return typescript.compile_program(code)
+        return compiler(code)
     except typescript.SourceError as error:
         line = code.split("\n")[error.line - 1 : error.line] or [""]
         traceback = f"SyntaxError: {error}\n    {line[0].strip()[:200]}\n"

@@ -23,7 +23,7 @@ from remote_runtime.host.progress import Progress
 from remote_runtime.host.request import NO_CARGO, Request
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
-from remote_runtime.languages.typescript import Program, is_quick_to_compile
+from remote_runtime.languages.typescript import Program, compile_at_once, compile_program
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.run_state import RunState
 from remote_runtime.protocol.values import well_formed
@@ -162,10 +162,11 @@ class Run:
         if self.request.language != "typescript":
             return None
         code = self.request.code
-        if is_quick_to_compile(code):
-            compiled = opening.compile_typescript(code)
-        else:
-            compiling = self._shared.threads.run(lambda: opening.compile_typescript(code))
+        compiled = opening.compile_typescript(compile_at_once, code)
+        if compiled is None:
+            compiling = self._shared.threads.run(
+                lambda: opening.compile_typescript(compile_program, code)
+            )
             if not await self._progress.reach(compiling):
                 compiling.cancel()
                 return None

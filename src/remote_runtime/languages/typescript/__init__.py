@@ -1,6 +1,6 @@
 """Turns TypeScript or JavaScript into the body of an async function, line for line."""
 
-from remote_runtime.languages.typescript.isolation import compile_program, is_quick_to_compile
+from remote_runtime.languages.typescript.isolation import compile_at_once, compile_program
 from remote_runtime.languages.typescript.program import Program, SourceError
 
-__all__ = ["Program", "SourceError", "compile_program", "is_quick_to_compile"]
+__all__ = ["Program", "SourceError", "compile_at_once", "compile_program"]

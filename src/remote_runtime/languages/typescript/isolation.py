@@ -1,44 +1,67 @@
 """Keeps a hostile source from harming the host while it is compiled.
 
 The parser is C that holds the interpreter lock, and it recurses: some hundred kilobytes of `{a:`
-overflow its stack. So only a source too short for that is compiled here, and a longer one in a
-child process with limits of its own.
+overflow its stack, and recovering from one kilobyte of nonsense can take it seconds. So a source is
+compiled here only if it is short and proves quick, and otherwise in a child process with limits of
+its own.
 """
 
 import contextlib
 import gc
 import json
 import math
+import os
 import subprocess
 import sys
+import threading
 
-from remote_runtime.languages.typescript.program import Program, SourceError
+from remote_runtime.languages.typescript.program import OutOfTimeError, Program, SourceError
 
 IN_PROCESS_CHARS = 16 * 1024
 
-_QUICK_CHARS = 1024
+_IN_PROCESS_SECONDS = 0.1
+_AT_ONCE_CHARS = 1024
+_AT_ONCE_SECONDS = 0.003
 _MIB = 1024 * 1024
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+# Threads that parse together finish no sooner, and crowd the event loop out of the interpreter.
+_turn = threading.Lock()
+
+
+def _renew_turn() -> None:
+    global _turn
+    _turn = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_turn)
 
 
 def compile_program(source: str) -> Program:
     """Compile `source`, or raise `SourceError`. It blocks, and is safe from any thread."""
-    return _compile_here(source) if len(source) <= IN_PROCESS_CHARS else _compile_in_child(source)
+    if len(source) <= IN_PROCESS_CHARS:
+        with _turn, contextlib.suppress(OutOfTimeError):
+            return _compile_here(source, _IN_PROCESS_SECONDS)
+    return _compile_in_child(source)
 
 
-def is_quick_to_compile(source: str) -> bool:
-    """Whether it takes only milliseconds, for which a thread would hold the lock anyway."""
-    return len(source) <= _QUICK_CHARS and f"{__package__}.compiler" in sys.modules
+def compile_at_once(source: str) -> Program | None:
+    """As `compile_program`, for an event loop: `None` if it would take over a few milliseconds."""
+    if len(source) <= _AT_ONCE_CHARS and f"{__package__}.compiler" in sys.modules:
+        with contextlib.suppress(OutOfTimeError):
+            return _compile_here(source, _AT_ONCE_SECONDS)
+    return None
 
 
 def _cpu_seconds(source: str) -> float:
     return 2 + 20 * len(source) / _MIB
 
 
-def _compile_here(source: str) -> Program:
+def _compile_here(source: str, cpu_seconds: float) -> Program:
     from remote_runtime.languages.typescript.compiler import translate
 
-    return translate(source, _cpu_seconds(source))
+    return translate(source, cpu_seconds)
 
 
 def _compile_in_child(source: str) -> Program:
@@ -70,7 +93,7 @@ def serve() -> None:
     gc.disable()  # The tree lives to the end, so collecting would only cost time.
     reply: dict[str, object]
     try:
-        program = _compile_here(source)
+        program = _compile_here(source, _cpu_seconds(source))
         reply = {"body": program.body, "declared": program.declared}
     except SourceError as error:
         reply = {"message": error.message, "line": error.line}

@@ -22,3 +22,7 @@ class SourceError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} (line {self.line})"
+
+
+class OutOfTimeError(SourceError):
+    """Parsing used up its budget, and might succeed with a larger one."""

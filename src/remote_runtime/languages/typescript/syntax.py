@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 import tree_sitter
 import tree_sitter_typescript
 
-from remote_runtime.languages.typescript.program import SourceError
+from remote_runtime.languages.typescript.program import OutOfTimeError
 
 _TYPESCRIPT = tree_sitter.Language(tree_sitter_typescript.language_typescript())
 _TSX = tree_sitter.Language(tree_sitter_typescript.language_tsx())
-_CHUNK_BYTES = 256
+_CHUNK_BYTES = 16  # only between chunks is the clock read, and can another thread run
 _ATOMS = frozenset({"string", "regex"})
 
 
@@ -86,7 +86,7 @@ class Reader:
         tree = tree_sitter.Parser(language).parse(chunk)
         if stopped_at is not None:
             line = text.count(b"\n", 0, stopped_at) + 1
-            raise SourceError("The program takes too long to parse", line)
+            raise OutOfTimeError("The program takes too long to parse", line)
         return tree
 
 
