@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    model_validator,
+)
 
 _LARGEST = 2**53  # exact in every language that a limit is sent to
 _SECONDS_IN = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
@@ -68,6 +76,14 @@ class Limits(BaseModel):
     """Everything in the working and temporary folders."""
     files_bytes: Size = 64 * 2**20
     """The files and images that come back, in all."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_names(cls, given: object) -> object:
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(f"{name} is not a limit; there are {', '.join(cls.model_fields)}")
+        return given
 
 
 def fields_set_in(limits: Limits | None) -> dict[str, Any]:

@@ -115,6 +115,11 @@ def test_a_bad_limit_is_refused(fields):
         Limits(**fields)
 
 
+def test_a_misspelled_limit_is_told_the_real_ones():
+    with pytest.raises(ValueError, match="wall_second is not a limit; there are wall_seconds, "):
+        Limits(wall_second=1)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
