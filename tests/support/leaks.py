@@ -50,11 +50,11 @@ class Inventory:
         self._before = self._take()
 
     def leaks(self):
-        if self._new():
+        if leaks := self._new():
             gc.collect()
             eventually(lambda: not self._new(), _SETTLING_SECONDS)
-        leaks = self._new()
-        for process in live_descendants():
+            leaks = self._new()
+        for process in live_descendants() if leaks else ():
             if f"process {process.pid}" in leaks:
                 leaks.append(f"which runs {process.cmdline()!r:.200}")
                 process.kill()
