@@ -27,8 +27,9 @@ async def walled(make):
         yield mode
 
 
-async def test_what_is_denied_is_neither_seen_nor_called(make, files):
-    policy = Policy(allow=["shop", "my-files.read*"], deny=["*.refund"])
+@pytest.mark.parametrize("pattern", ["*.refund", "*fund*"])
+async def test_what_is_denied_is_neither_seen_nor_called(make, files, pattern):
+    policy = Policy(allow=["shop", "my-files.read*"], deny=[pattern])
     async with make({"shop": [orders, refund], "my-files": files}, policy=policy) as mode:
         names = await value(mode, "[tool['name'] for tool in await actions.list()]")
         assert names == ["shop.orders", "my_files.read_file"]

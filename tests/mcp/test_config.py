@@ -77,10 +77,17 @@ def test_a_setting_that_would_be_missed_is_noted(read):
     assert note == "mcpServers.a.disabledTools is ignored; use remoteRuntime.deny"
 
 
-def test_a_deny_whose_wildcard_could_reach_a_server_in_use_is_never_dropped(read):
-    content = ours(deny=["*rm"])
+@pytest.mark.parametrize(
+    ("pattern", "tool"), [("*rm", "rm"), ("*rm.*", "form.send"), ("*arm.sell", "alarm.sell")]
+)
+async def test_a_deny_whose_wildcard_could_reach_a_server_in_use_is_never_dropped(
+    read, pattern, tool, faked
+):
+    content = ours(deny=[pattern])
     content["mcpServers"]["farm"] = {"command": "y", "disabled": True}
-    assert not permits(read(content).policy, "a.rm")
+    config = read(content)
+    assert not permits(config.policy, f"a.{tool}")
+    await config.code_mode(runtime=faked).aclose()
 
 
 def test_timeouts(read):

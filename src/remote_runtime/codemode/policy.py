@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from typing import Any, Literal
 
 from remote_runtime import ConfigurationError
@@ -53,8 +54,8 @@ class Policy:
 def check_patterns(policy: Policy, servers: Collection[str]) -> None:
     """A misspelled server in `deny` would deny nothing, in silence."""
     for pattern in (*(policy.allow or ()), *policy.deny):
-        starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
-        if not any(fnmatchcase(server, start) for server in servers for start in starts):
+        starts = list(accumulate(f"{pattern}.*"))
+        if not any(fnmatchcase(f"{server}.", start) for server in servers for start in starts):
             raise ConfigurationError(f"the pattern {pattern!r} matches no server")
 
 

@@ -1,11 +1,11 @@
 """The `mcpServers` file that desktop clients use, and our own settings in it."""
 
 import os
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from pathlib import Path
 
 from remote_runtime import ConfigurationError, Runtime, identifier_for
@@ -114,26 +114,16 @@ def _patterns(node: Node, listed: Collection[str], active: Collection[str]) -> l
     """Code mode refuses a pattern for a server that it lacks, so those for skipped ones go."""
     patterns = _names(node)
     for item, pattern in zip(node.items(), patterns, strict=True):
-        if not _matches_a_server(pattern, listed):
+        if not _could_reach(pattern, listed):
             raise item.refuse(f"it matches no server; there are {', '.join(listed) or 'none'}")
     return [pattern for pattern in patterns if _could_reach(pattern, active)]
 
 
 def _could_reach(pattern: str, servers: Collection[str]) -> bool:
-    """A wildcard can span the dot, and a `deny` that was dropped wrongly would allow in silence."""
-    fixed = re.split(r"[*?\[]", pattern)[0]
-    spans = fixed != pattern and any(name.startswith(fixed) for name in _spellings(servers))
-    return spans or _matches_a_server(pattern, servers)
-
-
-def _matches_a_server(pattern: str, servers: Collection[str]) -> bool:
-    # A server's name may have dots, so any dot could be the one before the tool.
-    starts = [pattern, *(pattern[:n] for n, char in enumerate(pattern) if char == ".")]
-    return any(fnmatchcase(name, start) for name in _spellings(servers) for start in starts)
-
-
-def _spellings(servers: Collection[str]) -> list[str]:
-    return [*servers, *(identifier_for(name, is_global=True) for name in servers)]
+    """Whether it could match some tool of theirs. A wildcard can span the dot."""
+    names = [*servers, *(identifier_for(name, is_global=True) for name in servers)]
+    starts = list(accumulate(f"{pattern}.*"))
+    return any(fnmatchcase(f"{name}.", start) for name in names for start in starts)
 
 
 def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Group:
