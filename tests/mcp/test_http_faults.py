@@ -82,11 +82,18 @@ async def test_each_of_several_calls_is_told_its_own_status():
         assert (http.heard.count("tools/call"), http.heard.count("initialize")) == (4, 1)
 
 
-async def test_a_400_that_a_new_session_does_not_cure_keeps_the_servers_words():
+async def test_a_400_on_a_sound_session_is_not_repeated_and_keeps_the_servers_words():
     async with wayward() as http, McpServer(url=http.url) as server:
         error = await error_of(server.call("any", {"status": 400, "error": "no such colour"}))
         assert (error.code, str(error)) == ("tool-failed", "HTTP 400 Bad Request: no such colour")
-        assert http.heard.count("tools/call") == 2
+        assert (http.heard.count("tools/call"), http.heard.count("initialize")) == (1, 1)
+
+
+async def test_a_call_whose_answer_cannot_be_resumed_may_have_run():
+    async with wayward() as http, McpServer(url=http.url) as server:
+        error = await error_of(server.call("pay", {"dies": True}))
+    assert (http.ran, error.code, error.retryable) == (["pay"], "unavailable", False)
+    assert "may have run" in str(error)
 
 
 @pytest.mark.parametrize(("status", "retryable"), [(401, False), (429, True), (503, True)])

@@ -6,14 +6,17 @@ from contextlib import asynccontextmanager, suppress
 
 
 class Wayward:
-    """A call's arguments can ask for a `status`, an `error` in its body, or to be `held`."""
+    """A call's arguments can ask for a `status`, an `error` in its body, or to be `held`.
+
+    With `dies`, it begins an answer that could be resumed, and stops listening.
+    """
 
     def __init__(self, *, ignores=None, status=None):
         self.ignores, self.status = ignores, status
         self.url, self.heard, self.ran = "", [], []
         self.session, self.stale_status = 1, 404
         self.holding, self.released = asyncio.Event(), asyncio.Event()
-        self.handlers = []
+        self.handlers, self.listener = [], None
 
     async def handle(self, reader, writer):
         self.handlers.append(asyncio.current_task())
@@ -29,8 +32,12 @@ class Wayward:
                 await asyncio.Event().wait()
             status, reply = await self.answer(method, request, headers.get("mcp-session-id"))
             body = json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}) if reply else ""
+            media_type = "application/json"
+            if "dies" in request.get("params", {}).get("arguments", {}):
+                self.listener.close()
+                media_type, body = "text/event-stream", "id: 1\nretry: 1\ndata:\n\n"
             head = (
-                f"HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Type: application/json\r\n"
+                f"HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Type: {media_type}\r\n"
                 f"Mcp-Session-Id: {self.session}\r\nContent-Length: {len(body)}\r\n\r\n"
             )
             writer.write((head + body).encode())
@@ -63,6 +70,7 @@ class Wayward:
 async def wayward(**options):
     http = Wayward(**options)
     async with await asyncio.start_server(http.handle, "127.0.0.1", 0) as listener:
+        http.listener = listener
         http.url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/"
         try:
             yield http

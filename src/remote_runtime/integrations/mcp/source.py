@@ -5,6 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from mcp import Client, MCPError, StdioServerParameters, types
@@ -133,12 +134,12 @@ class McpServer(ToolSource):
     async def _request(self, ask: Callable[[Client], Awaitable[_T]], *, is_harmless: bool) -> _T:
         """`is_harmless` says that doing it twice is no worse than doing it once."""
         doubt = "" if is_harmless else _MAY_HAVE_RUN
-        for is_repeat in (False, True):
+        for _ in range(2):
             connection, client = await self._connected()
             try:
                 with connection.in_use(), statuses.watching() as status:
                     async with asyncio.timeout(self._call_seconds):
-                        return await ask(client)
+                        return await _asked(ask, client, status)
             except SessionNotFoundError:  # turned away at the door, so it is safe to ask again
                 connection.retire()
             except asyncio.CancelledError:
@@ -157,11 +158,8 @@ class McpServer(ToolSource):
                 problem = f"the connection was lost{doubt}"
                 raise ToolError(problem, code="unavailable", retryable=is_harmless) from error
             except MCPError as error:
-                if status.rejects_session:
-                    connection.retire()
-                if is_repeat or not status.rejects_session:
-                    raise _refusal(error, status, is_harmless=is_harmless) from error
-        problem = "the server keeps losing its session (HTTP 404)"
+                raise _refusal(error, status, is_harmless=is_harmless) from error
+        problem = f"the server keeps losing its session (HTTP {status.code})"
         raise ToolError(problem, code="unavailable", retryable=True)
 
     async def _connected(self) -> tuple[Connection, Client]:
@@ -181,6 +179,24 @@ class McpServer(ToolSource):
 
     def _changed(self) -> None:
         self.revision += 1
+
+
+async def _asked(
+    ask: Callable[[Client], Awaitable[_T]], client: Client, status: statuses.Status
+) -> _T:
+    try:
+        return await ask(client)
+    except MCPError as error:
+        # A tool that has run can answer 400 too, so only a ping shows that the session is to blame.
+        if status.may_reject_session and await _is_ping_turned_away(client):
+            raise SessionNotFoundError(error.code, error.message) from error
+        raise
+
+
+async def _is_ping_turned_away(client: Client) -> bool:
+    with statuses.watching() as status, suppress(MCPError):
+        await client.session.send_ping()
+    return status.code in (400, 404)
 
 
 def _refusal(error: MCPError, status: statuses.Status, *, is_harmless: bool) -> ToolError:

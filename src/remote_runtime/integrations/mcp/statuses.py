@@ -32,7 +32,7 @@ class Status:
         return self.code >= 500
 
     @property
-    def rejects_session(self) -> bool:
+    def may_reject_session(self) -> bool:
         """The protocol says 404, but many servers answer 400 to a session they have forgotten."""
         return self.code == 400 and self.had_session
 

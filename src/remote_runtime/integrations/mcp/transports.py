@@ -61,7 +61,12 @@ async def _limit_wait_for_receipt(request: httpx2.Request) -> None:
 
 
 def was_never_sent(error: Exception) -> bool:
-    return isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    """A GET that fails to connect was resuming the answer to a request that did arrive."""
+    cause = error.__cause__
+    return (
+        isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
+        and cause.request.method == "POST"
+    )
 
 
 def is_http_url(url: str) -> bool:
