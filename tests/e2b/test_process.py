@@ -142,6 +142,7 @@ async def test_a_failed_kill_is_reported(e2b_standin, python):
 
 async def test_a_cancelled_terminate_still_releases_the_streams(e2b_standin, python):
     process = await python(DEAF)
+    assert await process.read() == b"ready"
     held = e2b_standin.hold("stream_input")
     await process.write(b"stuck")
     terminating = asyncio.create_task(process.terminate())
