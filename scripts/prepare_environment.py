@@ -48,7 +48,16 @@ def install(folder: Path, requirement: str) -> None:
         pip = [sys.executable, "-I", "-m", "pip", "--python", python]
     else:
         raise SetupError(f"{sys.executable} has no pip; on Debian or Ubuntu, install python3-venv")
-    call(*pip, "install", "--quiet", "--constraint", "constraints.txt", "--editable", requirement)
+    options = ["--quiet", "--no-compile", "--constraint", "constraints.txt"]
+    call(*pip, "install", *options, "--editable", requirement)
+    compile_packages(python, folder / "lib")
+
+
+def compile_packages(python: Path, folder: Path) -> None:
+    """A sandbox cannot save bytecode. pip would use one core, and compile packages' tests too."""
+    options = ["-qq", "-j0", "-x", "/site-packages/.*/tests/"]
+    # As in pip, a file that does not compile is no failure.
+    subprocess.run([python, "-I", "-m", "compileall", *options, folder], stdout=sys.stderr)
 
 
 def call(*command: str | Path) -> None:
