@@ -62,8 +62,8 @@ def interpreters():
             yield Interpreter(Path(path).resolve(strict=True), variable)
 
 
-def marks_for(interpreter, case):
-    return [needs_node] * (interpreter.variable == PYTHONS and case["language"] == "typescript")
+def marks_for(interpreter, language):
+    return [needs_node] * (interpreter.variable == PYTHONS and language == "typescript")
 
 
 def unlisted(*arguments):
@@ -111,21 +111,28 @@ async def test_it_is_the_listed_interpreter_that_runs(interpreter, runtime):
 
 
 @pytest.mark.parametrize(
-    ("interpreter", "case"),
+    ("interpreter", "language"),
     [
         *(
-            pytest.param(each, case, id=f"{each.label}-{case['id']}", marks=marks_for(each, case))
+            pytest.param(each, name, id=f"{each.label}-{name}", marks=marks_for(each, name))
             for each in INTERPRETERS
-            for case in test_programs.CASES
-            if each.can_run(case)
+            for name in sorted({c["language"] for c in test_programs.CASES if each.can_run(c)})
         ),
         *unlisted(None, None),
     ],
 )
-async def test_program(interpreter, runtime, case):
-    if wording := WORDING.get((interpreter.release, case["id"])):
-        case = case | {"expect": case["expect"] | {"message_contains": wording}}
-    await test_programs.test_program(runtime, case)
+async def test_the_ordinary_programs(interpreter, runtime, language):
+    """They share a sandbox, whose start takes longer than most of them do."""
+    failures = {}
+    for case in test_programs.CASES:
+        if case["language"] == language and interpreter.can_run(case):
+            if wording := WORDING.get((interpreter.release, case["id"])):
+                case = case | {"expect": case["expect"] | {"message_contains": wording}}
+            try:
+                await test_programs.test_program(runtime, case)
+            except AssertionError as error:
+                failures[case["id"]] = str(error)
+    assert failures == {}
 
 
 @on_each
