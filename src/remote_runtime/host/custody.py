@@ -6,7 +6,7 @@ import logging
 from remote_runtime.host.channel import describe
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.ownership.claim import Claim
-from remote_runtime.ownership.removal import remove
+from remote_runtime.ownership.removal import ATTEMPT_SECONDS, remove
 from remote_runtime.providers.seam import (
     Locator,
     Provider,
@@ -15,8 +15,6 @@ from remote_runtime.providers.seam import (
     SandboxSpec,
     UncertainCreateError,
 )
-
-_DESTROY_SECONDS = 15
 
 _logger = logging.getLogger("remote_runtime")
 
@@ -56,12 +54,12 @@ class Custody:
         """Return `None` once the sandbox is proved gone, or else why it could not be."""
         name, problem = self._spec.name, None
         try:
-            async with asyncio.timeout(_DESTROY_SECONDS):
+            async with asyncio.timeout(ATTEMPT_SECONDS):
                 if self._was_asked_for:
                     is_final = await remove(self._provider, name, may_appear=self._may_appear)
                     self._may_appear = not is_final
         except TimeoutError:
-            problem = f"no answer within {_DESTROY_SECONDS} s"
+            problem = f"no answer within {ATTEMPT_SECONDS} s"
         except Exception as error:
             problem = describe(error)
         await self._settle(problem)

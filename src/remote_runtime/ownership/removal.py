@@ -12,10 +12,11 @@ from remote_runtime.providers.seam import Provider
 
 LATE_SECONDS = 30
 """How long after its deadline an unanswered create is still expected to land."""
+ATTEMPT_SECONDS = 30
+"""How long one attempt to remove a sandbox may take."""
 
 _SETTLING_SECONDS = 4
 _LOOK_SECONDS = 0.5
-_ATTEMPT_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 30
 
 
@@ -45,7 +46,7 @@ async def reclaim(
     while True:
         may_appear = row.state in ("creating", "unconfirmed") and time.time() < row.may_appear_until
         try:
-            async with asyncio.timeout(_ATTEMPT_SECONDS):
+            async with asyncio.timeout(ATTEMPT_SECONDS):
                 is_final = await remove(provider, row.name, may_appear=may_appear)
         except Exception as error:
             problem = await _keep(ledger, row, error)

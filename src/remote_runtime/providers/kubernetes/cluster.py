@@ -17,7 +17,7 @@ from remote_runtime.providers.seam import Locator, ProviderError
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _IN_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 _PASSWORD = re.compile(r"(?<=://)[^/]*@")
-_REMOVAL_SECONDS = 12
+_REMOVAL_SECONDS = 25  # a kubelet that fails to end a pod rests 10 s or more before it tries again
 
 
 @dataclass(frozen=True)
