@@ -19,6 +19,7 @@ _AT_ONCE = 6
 _BATCH = 100
 _WALL_SECONDS = 1
 # The margin after the wall limit, the wait for cleanup, terminating and destroying; and set-up.
+# Destroying is allowed 30 s, which only a pod should need.
 _GRACE_SECONDS = 0.5 + 10 + 5 + 15 + 60
 _LIMITS = Limits(wall_seconds=_WALL_SECONDS, memory_bytes="192MiB", output_bytes="1MiB", calls=200)
 _TOKEN = re.compile(r"<\d+>")
