@@ -38,3 +38,14 @@ async def test_program(runtime, case):
         assert expected["message_contains"] in result.error.message
     assert expected.get("stdout_contains", "") in result.stdout
     assert json.loads(result.model_dump_json())["ok"] == result.ok
+
+
+async def failures_among(cases, runtime):
+    """Runs them in turn on one runtime, so that one failure does not hide the next."""
+    failures = {}
+    for case in cases:
+        try:
+            await test_program(runtime, case)
+        except AssertionError as error:
+            failures[case["id"]] = str(error)
+    return failures

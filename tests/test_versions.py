@@ -47,6 +47,12 @@ class Interpreter:
         # What no Python parses as it stands, a fence or a deliberate error, is for every version.
         return parses(case["program"], self.release) or not parses(case["program"], None)
 
+    def reword(self, case):
+        wording = WORDING.get((self.release, case["id"]))
+        return (
+            case | {"expect": case["expect"] | {"message_contains": wording}} if wording else case
+        )
+
 
 def parses(program, version):
     try:
@@ -123,16 +129,12 @@ async def test_it_is_the_listed_interpreter_that_runs(interpreter, runtime):
 )
 async def test_the_ordinary_programs(interpreter, runtime, language):
     """They share a sandbox, whose start takes longer than most of them do."""
-    failures = {}
-    for case in test_programs.CASES:
-        if case["language"] == language and interpreter.can_run(case):
-            if wording := WORDING.get((interpreter.release, case["id"])):
-                case = case | {"expect": case["expect"] | {"message_contains": wording}}
-            try:
-                await test_programs.test_program(runtime, case)
-            except AssertionError as error:
-                failures[case["id"]] = str(error)
-    assert failures == {}
+    cases = [
+        interpreter.reword(case)
+        for case in test_programs.CASES
+        if case["language"] == language and interpreter.can_run(case)
+    ]
+    assert await test_programs.failures_among(cases, runtime) == {}
 
 
 @on_each

@@ -5,13 +5,8 @@ from tests import test_programs as programs
 
 
 async def test_the_ordinary_programs_share_one_pod(cluster):
-    failures = {}
     async with Runtime("kubernetes") as runtime:
-        for case in programs.CASES:
-            try:
-                await programs.test_program(runtime, case)
-            except AssertionError as error:
-                failures[case["id"]] = str(error)
+        failures = await programs.failures_among(programs.CASES, runtime)
         assert len(cluster.pods()) == 1
     assert failures == {}
 
