@@ -6,9 +6,9 @@ The header gives the body's length, so a message over its limit is refused befor
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from remote_runtime.protocol.pieces import LONG_BYTES, Body, LongBody, Piece, join
 
@@ -35,6 +35,26 @@ class Message(NamedTuple):
     call_id: int
     body: Body | None
     """`None` if it was over its limit."""
+
+
+class Program(NamedTuple):
+    """The body of a PROGRAM message. It travels as a map of these fields."""
+
+    language: str
+    code: str
+    prelude: str
+    bindings: list[dict[str, Any]] | None
+    """Descriptions of the host's functions. `None` means those of the session's previous step."""
+    input_messages: int
+    """How many of the INPUTS messages that came before this one belong to it."""
+    in_session: bool
+    strict: bool
+    message_bytes: int
+    output_bytes: int
+    body: str | None = None
+    """For TypeScript, the code with its types removed."""
+    declared: Sequence[str] | None = None
+    """For TypeScript, the names that the code declares at its top level."""
 
 
 def encode_message(kind: int, body: bytes = b"", call_id: int = 0) -> bytes:

@@ -1,6 +1,8 @@
 """Where sandboxes come from. These names are all that a provider of your own needs."""
 
 from remote_runtime.providers.seam import (
+    CapacityError,
+    ConnectionLostError,
     Enclosure,
     Locator,
     Process,
@@ -13,6 +15,8 @@ from remote_runtime.providers.seam import (
 )
 
 __all__ = [
+    "CapacityError",
+    "ConnectionLostError",
     "Enclosure",
     "Locator",
     "Process",

@@ -25,6 +25,18 @@ class UncertainCreateError(ProviderError):
     """A create failed without a clear refusal, so its sandbox may yet appear."""
 
 
+class CapacityError(ProviderError):
+    """A create was refused because the account may have no more sandboxes for now.
+
+    Nothing was made. The runs that were waiting do not fail: the host retires an idle sandbox to
+    make room, or has them wait for one that exists.
+    """
+
+
+class ConnectionLostError(ProviderError):
+    """The way to the sandbox was cut, and the sandbox itself may well be unharmed."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class SandboxSpec:
     """What the host asks of a new sandbox."""
@@ -102,6 +114,14 @@ class Process(ABC):
     async def terminate(self) -> None:
         """End the process and release its streams. Calling it again does nothing."""
 
+    async def disconnect(self) -> None:
+        """Release the streams, and leave the process running.
+
+        The host calls this instead of `terminate` when it gives up on a connection to a sandbox
+        that has `can_reconnect`. It must not wait for the sandbox, which may be out of reach.
+        """
+        await self.terminate()
+
 
 class Sandbox(ABC):
     """A place to run processes."""
@@ -114,6 +134,19 @@ class Sandbox(ABC):
     python: str
     """The path of Python 3.9 or later in the sandbox."""
     enclosure: Enclosure
+
+    can_reconnect: bool = False
+    """True if processes outlive a cut in their streams, and `spawn` can be called again.
+
+    The host then answers a cut by spawning the same command again, which joins the runner that is
+    already there. The runner no longer takes the end of its stdin to mean that the host has died,
+    so `destroy` must end it. This needs Linux, and unix sockets in `folder`.
+    """
+    ends_at: float | None = None
+    """When the sandbox will end however often it is renewed, by `time.monotonic()`.
+
+    As that draws near, the host gives it no new work and warns its sessions. It may be set late.
+    """
 
     @abstractmethod
     async def write_file(self, name: str, data: bytes) -> None:
@@ -152,6 +185,14 @@ class Provider(ABC):
         has no deadline but its own, since fetching an image can take minutes.
         """
         return None
+
+    def withdraw(self, name: str) -> None:
+        """Hear that a sandbox is no longer wanted. This may come before or during its `create`.
+
+        A provider that queues its creates can drop this one, whose `create` then raises
+        `CapacityError`. One that is already under way goes on, and is destroyed as usual.
+        """
+        return
 
     async def wait_out_create(self, name: str, seconds: float) -> bool:
         """Wait for a create that its host gave up on, and end what remains of it after `seconds`.
