@@ -23,7 +23,7 @@ def test_example(request, tmp_path, code, output):
         request.getfixturevalue("e2b_standin")
     (tmp_path / "example.py").write_text(code, "utf-8")
     is_a_test = re.search("^(def test_|class Test)", code, re.MULTILINE)
-    runner = ["-m", "pytest", "-p", "no:asyncio"] if is_a_test else []
+    runner = ["-m", "pytest", "-p", "no:asyncio", "--basetemp=tmp"] if is_a_test else []
 
     finished = subprocess.run(
         [sys.executable, *runner, "example.py"], cwd=tmp_path, capture_output=True, text=True

@@ -3,9 +3,11 @@
 To add to it: python -m tests.test_public_api > fixtures/public_api.txt
 """
 
+import ast
 import enum
 import inspect
 import re
+import textwrap
 import typing
 from importlib import import_module
 from pathlib import Path
@@ -44,6 +46,14 @@ def parameters(name, function):
             yield f"{name}({position}{each.name}{'' if each.default is each.empty else '='})"
 
 
+def instance_attributes(kind):
+    """The names that its methods assign on `self`, which the class itself does not show."""
+    for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind)))):
+        match node:
+            case ast.Attribute(value=ast.Name("self"), attr=name, ctx=ast.Store()):
+                yield name
+
+
 def members(name, kind):
     if issubclass(kind, enum.Enum):
         yield from (f"{name}.{member.name} = {member.value}" for member in kind)
@@ -51,7 +61,8 @@ def members(name, kind):
     if is_ours(kind.__init__) and not HANDED_OUT.fullmatch(kind.__name__):
         yield from parameters(name, kind.__init__)
     for base in filter(is_ours, kind.__mro__):
-        for member, value in (inspect.get_annotations(base) | vars(base)).items():
+        declared = dict.fromkeys(instance_attributes(base)) | inspect.get_annotations(base)
+        for member, value in (declared | vars(base)).items():
             if re.match("_|model_|test_", member):
                 continue
             if inspect.isfunction(value):
