@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from remote_runtime.providers.container.client import Reply
+from remote_runtime.providers._shared.client import Reply
 from remote_runtime.providers.seam import ProviderError
 
 # Whatever else the message says, the request may have gone through.

@@ -10,11 +10,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from remote_runtime.providers.container.client import Client, reading
+from remote_runtime.providers._shared.client import Client, reading
+from remote_runtime.providers._shared.names import LABEL
 from remote_runtime.providers.container.dialects import Dialect, Facts
 from remote_runtime.providers.seam import Locator, ProviderError
-
-LABEL = "remote-runtime"
 
 _COMMON_PATHS = ("HOME", "XDG_RUNTIME_DIR")
 _ADDRESS_WITH_PASSWORD = re.compile(r"://[^/@]*:.*@")

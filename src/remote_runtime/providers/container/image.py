@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
-from remote_runtime.providers.container.client import Client, Reply, reading, sole_record
+from remote_runtime.providers._shared.client import Client, Reply, reading, sole_record
 from remote_runtime.providers.container.settings import ContainerSettings
 from remote_runtime.providers.seam import ProviderError
 

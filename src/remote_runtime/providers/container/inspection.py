@@ -7,7 +7,8 @@ mounts, devices and variables.
 import os
 from typing import Any
 
-from remote_runtime.providers.container.plan import SCRATCH, USER, Plan
+from remote_runtime.providers._shared.names import SCRATCH
+from remote_runtime.providers.container.plan import USER, Plan
 
 _SET_BY_ENGINES = ("PATH", "TERM", "HOME", "HOSTNAME", "container")
 _NAMESPACES = ("PidMode", "IpcMode", "UTSMode")

@@ -3,15 +3,15 @@
 import os
 from dataclasses import dataclass
 
-from remote_runtime.providers.container import scripts, sizing
+from remote_runtime.providers._shared import scripts, sizing
+from remote_runtime.providers._shared.names import LABEL, SCRATCH
 from remote_runtime.providers.container.dialects import Facts
-from remote_runtime.providers.container.engine import LABEL, Engine
+from remote_runtime.providers.container.engine import Engine
 from remote_runtime.providers.container.image import Image
 from remote_runtime.providers.container.settings import ContainerSettings
 from remote_runtime.providers.seam import ProviderError, SandboxSpec
 
 USER = "65534:65534"
-SCRATCH = "/tmp"
 
 _PROXIES = [
     spell(f"{scheme}_proxy")

@@ -6,18 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from remote_runtime.configuration import configure
+from remote_runtime.providers._shared import scripts, stragglers
+from remote_runtime.providers._shared.client import NoAnswerError, reading, sole_record
+from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.container import image as images
-from remote_runtime.providers.container import inspection, scripts, stragglers
-from remote_runtime.providers.container.client import NoAnswerError, reading, sole_record
+from remote_runtime.providers.container import inspection
 from remote_runtime.providers.container.dialects import Dialect, Docker, Podman
 from remote_runtime.providers.container.engine import Engine
 from remote_runtime.providers.container.plan import Plan, check_grants
 from remote_runtime.providers.container.sandbox import ContainerSandbox
-from remote_runtime.providers.container.settings import (
-    CommandSettings,
-    ContainerSettings,
-    ImageSettings,
-)
+from remote_runtime.providers.container.settings import CommandSettings, ContainerSettings
 from remote_runtime.providers.seam import (
     Locator,
     Provider,

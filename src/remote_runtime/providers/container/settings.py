@@ -5,17 +5,11 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from remote_runtime.limits import PositiveCount, Seconds, Size
-
-# A leading hyphen would be read as an option.
-Word = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")]
+from remote_runtime.providers._shared.settings import Word
 
 
 class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class ImageSettings(_Settings):
-    image: Word = "python:3.13-slim"
 
 
 class CommandSettings(_Settings):

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from remote_runtime.providers.container.client import Client, ClientProcess, Listener, reading
-from remote_runtime.providers.container.engine import LABEL
+from remote_runtime.providers._shared.client import Client, ClientProcess, Listener, reading
+from remote_runtime.providers._shared.names import LABEL
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
 from remote_runtime.providers.seam import Locator, ProviderError
 

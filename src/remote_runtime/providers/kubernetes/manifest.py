@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from remote_runtime.providers.container import scripts, sizing
-from remote_runtime.providers.container.engine import LABEL
-from remote_runtime.providers.container.plan import SCRATCH
+from remote_runtime.providers._shared import scripts, sizing
+from remote_runtime.providers._shared.names import LABEL, SCRATCH
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
 from remote_runtime.providers.seam import SandboxSpec
 

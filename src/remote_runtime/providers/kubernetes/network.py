@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from remote_runtime.providers.container.client import reading
+from remote_runtime.providers._shared.client import reading
 from remote_runtime.providers.seam import ProviderError
 
 

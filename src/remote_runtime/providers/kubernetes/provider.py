@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers.container import stragglers
-from remote_runtime.providers.container.client import NoAnswerError, reading
-from remote_runtime.providers.container.settings import ImageSettings
+from remote_runtime.providers._shared import stragglers
+from remote_runtime.providers._shared.client import NoAnswerError, reading
+from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.kubernetes import manifest, network, status
 from remote_runtime.providers.kubernetes.cluster import Cluster
 from remote_runtime.providers.kubernetes.sandbox import PodSandbox

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
-from remote_runtime.providers.container import scripts
-from remote_runtime.providers.container.sandbox import ContainerProcess
+from remote_runtime.providers._shared import scripts
+from remote_runtime.providers._shared.exec_process import ExecProcess
 from remote_runtime.providers.kubernetes import manifest
 from remote_runtime.providers.kubernetes.cluster import Kubectl
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
@@ -51,7 +51,7 @@ class PodSandbox(Sandbox):
         return reply.checked(doing).output
 
 
-class PodProcess(ContainerProcess):
+class PodProcess(ExecProcess):
     """When its stream breaks, it asks the cluster why before it says so."""
 
     _stdin_option = "--stdin"

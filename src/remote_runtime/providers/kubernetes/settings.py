@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from remote_runtime.limits import Seconds, Size
-from remote_runtime.providers.container.settings import Word
+from remote_runtime.providers._shared.settings import Word
 
 
 def _parse_labels(value: object) -> object:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from remote_runtime.providers.container.client import reading
+from remote_runtime.providers._shared.client import reading
 from remote_runtime.providers.kubernetes.cluster import Kubectl
 from remote_runtime.providers.seam import ProviderError, SandboxGoneError
 

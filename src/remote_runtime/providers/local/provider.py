@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from remote_runtime.configuration import configure
+from remote_runtime.providers._shared.child_process import ChildProcess
 from remote_runtime.providers.local import bubblewrap, headroom, visibility
-from remote_runtime.providers.local.process import LocalProcess
 from remote_runtime.providers.seam import (
     Enclosure,
     Locator,
@@ -41,7 +41,7 @@ class _LocalSandbox(Sandbox):
         self.python = sys.executable
         self.enclosure = Enclosure(unconfined=True)
         self.launcher: list[str] = []
-        self._processes: list[LocalProcess] = []
+        self._processes: list[ChildProcess] = []
         os.mkdir(self.folder, 0o700)
 
     async def write_file(self, name: str, data: bytes) -> None:
@@ -55,9 +55,9 @@ class _LocalSandbox(Sandbox):
         with open(os.open(os.path.join(self.folder, name), flags, 0o600), "wb") as file:
             file.write(data)
 
-    async def spawn(self, argv: Sequence[str]) -> LocalProcess:
+    async def spawn(self, argv: Sequence[str]) -> ChildProcess:
         self._processes.append(
-            LocalProcess([*self.launcher, *argv], visibility.clean_environment())
+            ChildProcess([*self.launcher, *argv], visibility.clean_environment())
         )
         return self._processes[-1]
 

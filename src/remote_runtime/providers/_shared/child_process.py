@@ -18,10 +18,10 @@ from remote_runtime.providers.seam import STDERR_TAIL_CHARS, Process, ProviderEr
 _READ_BYTES = 120 * 1024  # any more, and each read's buffer would be a memory map of its own
 _GRACE_SECONDS = 1.0
 
-_open_processes: "weakref.WeakSet[LocalProcess]" = weakref.WeakSet()
+_open_processes: "weakref.WeakSet[ChildProcess]" = weakref.WeakSet()
 
 
-class LocalProcess(Process):
+class ChildProcess(Process):
     def __init__(self, argv: Sequence[str], environment: Mapping[str, str]) -> None:
         try:
             self._child = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Running the engine's command."""
+"""Running the command that drives an engine or a cluster: `docker`, `podman` or `kubectl`."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from remote_runtime.providers.local.process import LocalProcess
+from remote_runtime.providers._shared.child_process import ChildProcess
 from remote_runtime.providers.seam import STDERR_TAIL_CHARS, ProviderError
 
 _ANSWER_SECONDS = 60
@@ -54,7 +54,7 @@ def sole_record(reply: Reply) -> Any:
     return record
 
 
-class ClientProcess(LocalProcess):
+class ClientProcess(ChildProcess):
     def __init__(
         self, argv: Sequence[str], environment: Mapping[str, str], on_stderr: Listener | None = None
     ) -> None:
