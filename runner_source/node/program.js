@@ -18,7 +18,7 @@ const { toString: sourceOf } = Function.prototype;
 
 /**
  * Starts the program. `declared` has an accessor for each of its top-level variables.
- * @param {import("./worker.js").Request} request
+ * @param {import("./worker.js").Program} program
  * @param {string} filename
  * @returns {Started}
  */

@@ -7,15 +7,20 @@ const { ProgramError, ProgramPromise, globals } = require("./realm.js");
 const { TooLargeError, UncarryableError, decodeValue, encodeValue } = require("./values.js");
 
 /**
- * @typedef {import("./worker.js").Request} Request
+ * @typedef {import("./worker.js").Program} Program
  * @typedef {(message: string, details?: object) => void} Fail
- * @typedef {Request["bindings"][number]} Binding
+ *
+ * @typedef {object} Binding
+ * @property {string} name
+ * @property {object | null} members Null for a plain function.
+ * @property {string | null} error_class
+ * @property {string} error_attribute
  */
 
 const { captureStackTrace } = ProgramError;
 const { prototype: functionPrototype } = globals.Function;
 const { prototype: objectPrototype } = globals.Object;
-// Asked of any object by `await` and `JSON.stringify`, so they must not pass for functions.
+// `await` and `JSON.stringify` look for these on any object, so they must not become stubs.
 const PROBES = ["then", "toJSON"];
 
 class Stubs {
@@ -25,8 +30,10 @@ class Stubs {
   #waiting = new Map();
   /** @type {Map<string, ErrorConstructor>} */
   #errorClasses = new Map([["HostError", errorClass("HostError", ProgramError)]]);
-  /** @type {Request | null} The current run's. A stub that a session kept goes by it too. */
-  #request = null;
+  /** @type {Program | null} Its settings also apply to a stub kept from an earlier step. */
+  #program = null;
+  /** @type {Map<string, unknown>} Stubs are frozen, so later steps can be given the same ones. */
+  #globals = new Map();
 
   /** @param {InstanceType<typeof import("./link.js").Link>} link */
   constructor(link) {
@@ -34,14 +41,20 @@ class Stubs {
   }
 
   /**
-   * Returns the globals for the request's bindings and their error classes.
-   * @param {Request} request
+   * Returns the globals for the program's bindings and their error classes.
+   * @param {Program} program
    */
-  begin(request) {
-    this.#request = request;
+  begin(program) {
+    this.#program = program;
+    if (program.bindings !== null) this.#globals = this.#build(program.bindings);
+    return this.#globals;
+  }
+
+  /** @param {Binding[]} bindings */
+  #build(bindings) {
     /** @type {Map<string, unknown>} */
     const names = new Map([["HostError", this.#errorClass(null)]]);
-    for (const binding of Object.values(request.bindings)) {
+    for (const binding of Object.values(bindings)) {
       const { name, members, error_class: className } = binding;
       names.set(name, members === null ? this.#stub(binding, null) : this.#namespace(binding));
       if (className !== null) names.set(className, this.#errorClass(className));
@@ -55,7 +68,7 @@ class Stubs {
 
   /** Calls still waiting never settle, so nothing of this run goes on in a later one. */
   end() {
-    this.#request = null;
+    this.#program = null;
     this.#waiting.clear();
   }
 
@@ -127,8 +140,8 @@ class Stubs {
    * @param {Fail} fail
    */
   #call(call, resolve, fail) {
-    if (this.#request === null || isStale()) return;
-    const { strict, message_bytes: maxBytes } = this.#request;
+    if (this.#program === null || isStale()) return;
+    const { strict, message_bytes: maxBytes } = this.#program;
     // As in JavaScript, so that the host function's own defaults apply.
     while (call.args.length > 0 && call.args.at(-1) === undefined) call.args.pop();
     let body;

@@ -14,7 +14,7 @@ const { orderOutput } = require("./output.js");
 const values = require("./values.js");
 
 /**
- * @typedef {object} Request
+ * @typedef {object} Program The body of a PROGRAM message, as in `protocol/messages.py`.
  * @property {string} code As the user wrote it.
  * @property {string} prelude
  * @property {string} body As it was compiled.
@@ -24,15 +24,14 @@ const values = require("./values.js");
  * @property {number} input_messages
  * @property {number} message_bytes
  * @property {number} output_bytes
- * @property {{name: string, members: object | null, error_class: string | null,
- *   error_attribute: string}[]} bindings
+ * @property {import("./stubs.js").Binding[] | null} bindings Null means the previous step's.
  *
- * @typedef {[kind: number, body: Uint8Array[]]} Report
+ * @typedef {[kind: number, body: Uint8Array[]]} LastMessage
  */
 
-/** @type {Report} */
+/** @type {LastMessage} */
 const NO_VALUE = [Kind.RESULT, []];
-/** @type {Request} */
+/** @type {Program} */
 const REHEARSAL = {
   code: "",
   prelude: "",
@@ -97,38 +96,38 @@ class Worker {
       this.#sources.clear();
       then();
     };
-    setImmediate(() => setImmediate(end)); // the run's own ending takes the first turn
+    setImmediate(() => setImmediate(end)); // The run's own ending takes the first turn.
   }
 
-  /** @param {Request} request */
-  #begin(request) {
+  /** @param {Program} program */
+  #begin(program) {
     const number = this.#sources.size + 1;
     const filename = join(this.#folder, number === 1 ? "program.ts" : `program-${number}.ts`);
-    this.#sources.set(filename, request.code.split("\n"));
-    if (request.in_session && number === 1) {
+    this.#sources.set(filename, program.code.split("\n"));
+    if (program.in_session && number === 1) {
       // A program that is amid file work would carry on in the next run, so it has not stopped.
       process.on("SIGINT", () => leftovers.hasFileWork() || this.#finish(() => NO_VALUE));
     }
     process.argv = globals.Array.of(process.execPath, filename);
-    // Only the last are this run's. One that was stopped amid its upload may have left others.
-    const bodies = this.#inputs.splice(this.#inputs.length - request.input_messages);
+    // Any inputs before this step's own are from a step that was stopped during its upload.
+    const bodies = this.#inputs.splice(this.#inputs.length - program.input_messages);
     const inputs = bodies.flatMap((body) => Object.entries(values.decodeValue(body)));
-    for (const [name, value] of [...inputs, ...this.#stubs.begin(request)]) {
+    for (const [name, value] of [...inputs, ...this.#stubs.begin(program)]) {
       Reflect.defineProperty(globals, name, { value, writable: true, configurable: true });
     }
     this.#inputs = [];
 
     const run = (this.#run = { declared: {} });
-    /** @param {() => Report} report */
-    const finish = (report) => this.#run === run && this.#finish(report);
+    /** @param {() => LastMessage} lastMessage */
+    const finish = (lastMessage) => this.#run === run && this.#finish(lastMessage);
     this.#link.expect(false);
     this.#link.say(Say.STARTED);
     try {
-      if (request.prelude) {
-        runInThisContext(`{${request.prelude}\n}`, { filename: "<runner>/prelude" });
+      if (program.prelude) {
+        runInThisContext(`{${program.prelude}\n}`, { filename: "<runner>/prelude" });
       }
-      const begin = () => start(request, filename);
-      const { declared, finished, isReturned } = request.in_session
+      const begin = () => start(program, filename);
+      const { declared, finished, isReturned } = program.in_session
         ? leftovers.track(begin)
         : begin();
       run.declared = declared;
@@ -136,7 +135,7 @@ class Worker {
         finished,
         (value) =>
           leftovers.afterFileWork(() =>
-            finish(() => this.#succeeded(value, request, isReturned())),
+            finish(() => this.#succeeded(value, program, isReturned())),
           ),
         (error) => finish(() => this.#thrown(error)),
       );
@@ -145,11 +144,11 @@ class Worker {
     }
   }
 
-  /** @param {() => Report} report */
-  #finish(report, { exiting = false } = {}) {
+  /** @param {() => LastMessage} lastMessage */
+  #finish(lastMessage, { exiting = false } = {}) {
     const run = this.#run;
     if (run === null) return;
-    const [kind, body] = report();
+    const [kind, body] = lastMessage();
     this.#run = null;
     this.#stubs.end();
     leftovers.clearTimers();
@@ -164,9 +163,9 @@ class Worker {
 
   /**
    * @param {unknown} value
-   * @param {Request} request
+   * @param {Program} program
    * @param {boolean} isReturned
-   * @returns {Report}
+   * @returns {LastMessage}
    */
   #succeeded(value, { strict, output_bytes: maxBytes }, isReturned) {
     if (this.#stubs.waitingCalls > 0) {
@@ -202,7 +201,7 @@ class Worker {
 
 /**
  * @param {number} status
- * @returns {Report}
+ * @returns {LastMessage}
  */
 function exited(status) {
   const message = `the program exited with status ${status}`;
@@ -211,7 +210,7 @@ function exited(status) {
 
 /**
  * @param {object} fields
- * @returns {Report}
+ * @returns {LastMessage}
  */
 function failure(fields) {
   return [Kind.FAILURE, values.encodeValue(fields)];

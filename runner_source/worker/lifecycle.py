@@ -9,7 +9,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from remote_runtime.protocol.messages import MessageKind
+from remote_runtime.protocol.messages import MessageKind, Program
 from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
@@ -17,6 +17,7 @@ from runner_source.worker import contract, interrupts, leftovers, node, rehearsa
 from runner_source.worker.link import Link
 from runner_source.worker.python import Python
 from runner_source.worker.shell import Shell
+from runner_source.worker.stubs import Stubs
 
 
 def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int]) -> None:
@@ -27,7 +28,7 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
         os.close(source)
     data, control = (socket.socket(fileno=descriptor) for descriptor in connections)
     for connection in (data, control):
-        connection.setblocking(True)  # a preloaded module may have set a default timeout
+        connection.setblocking(True)  # A preloaded module may have set a default timeout.
     try:
         folder, listener = walls.enclose(walls.policy.run_folder(number))
         surroundings.furnish(walls, folder, os.path.join(folder, contract.work_folder_name(number)))
@@ -45,13 +46,14 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
         node.become(command, data.fileno(), control.fileno())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     link = Link(data, control)
-    python = Python(link)
+    stubs = Stubs(link)
+    python = Python(link, stubs)
     if not link.has_news():
         rehearsal.perform(python)
-    _serve(link, python, folder, may_exit=walls.adopts_orphans)
+    _serve(link, stubs, python, folder, may_exit=walls.adopts_orphans)
 
 
-def _serve(link: Link, python: Python, folder: str, *, may_exit: bool) -> None:
+def _serve(link: Link, stubs: Stubs, python: Python, folder: str, *, may_exit: bool) -> None:
     shell: Shell | None = None
     bodies: list[Body] = []
     numbers, path = itertools.count(1), ""
@@ -59,27 +61,29 @@ def _serve(link: Link, python: Python, folder: str, *, may_exit: bool) -> None:
         if message.kind == MessageKind.INPUTS:
             bodies.append(message.body or b"")
         elif message.kind == MessageKind.PROGRAM:
-            request = decode_value(message.body or b"")
-            if request["language"] == "shell":
+            program = Program(**decode_value(message.body or b""))
+            if program.language == "shell":
                 shell = shell or Shell()
             if path:
-                with suppress(OSError):  # tracebacks have its lines in memory; it would pile up
+                # Earlier steps' files would fill the disk. Tracebacks have their lines in memory.
+                with suppress(OSError):
                     os.unlink(path)
             suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
             path = f"{folder}/program{suffix}.{'sh' if shell else 'py'}"
-            if request["in_session"]:
+            if program.in_session:
                 interrupts.arm()
                 link.fail_waiting_calls()
-            inputs = _take_inputs(bodies, request["input_messages"])
+            inputs = _take_inputs(bodies, program.input_messages)
+            stubs.prepare(program)
             link.begin()
-            link.finish(*(shell or python).run(request, inputs, path))
-            # With children it waits to be killed, which keeps its tree whole to be measured.
-            if may_exit and not request["in_session"] and leftovers.is_childless():
+            link.finish(*(shell or python).run(program, inputs, path))
+            # A worker with children waits to be killed, so that its whole tree can be measured.
+            if may_exit and not program.in_session and leftovers.is_childless():
                 os._exit(0)
 
 
 def _take_inputs(bodies: list[Body], count: int) -> dict[str, Any]:
-    """Only the last are this run's. One that was stopped amid its upload may have left others."""
+    """Decode the last `count` bodies. Any before them are from a step stopped during its upload."""
     inputs: dict[str, Any] = {}
     for body in bodies[len(bodies) - count :]:
         inputs.update(decode_value(body, envelope=1))

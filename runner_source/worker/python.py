@@ -12,7 +12,7 @@ from inspect import CO_COROUTINE
 from types import CoroutineType, ModuleType
 from typing import Any, NamedTuple
 
-from remote_runtime.protocol.messages import MessageKind
+from remote_runtime.protocol.messages import MessageKind, Program
 from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
@@ -22,8 +22,8 @@ from remote_runtime.protocol.values import (
 from runner_source.worker import interrupts, leftovers, tracebacks
 from runner_source.worker.charts import Charts
 from runner_source.worker.compiler import RETURNED, Compiled, compile_program
+from runner_source.worker.last_message import NO_VALUE, LastMessage, failure
 from runner_source.worker.link import Link
-from runner_source.worker.reports import NO_VALUE, Report, failure
 from runner_source.worker.stubs import Stubs
 
 _UNWINDING_TURNS = 10
@@ -36,32 +36,32 @@ class _Outcome(NamedTuple):
 
 
 class Python:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, stubs: Stubs) -> None:
         self._link = link
-        self._stubs = Stubs(link)
+        self._stubs = stubs
         self._charts = Charts(lambda png: link.send(MessageKind.IMAGE, [png]))
         self._loop: asyncio.AbstractEventLoop | None = None
         self._main = sys.modules["__main__"] = ModuleType("__main__")
 
-    def run(self, request: dict[str, Any], inputs: dict[str, Any], path: str) -> Report:
+    def run(self, program: Program, inputs: dict[str, Any], path: str) -> LastMessage:
         namespace = vars(self._main)
         namespace.update(inputs)
-        namespace.update(self._stubs.build(request), __file__=path, __builtins__=builtins)
+        namespace.update(self._stubs.globals, __file__=path, __builtins__=builtins)
         inputs.clear()
         sys.argv = [path]
         recursion_limit = sys.getrecursionlimit()
         folder = os.path.dirname(path)
-        busy_before = leftovers.busy_threads(folder) if request["in_session"] else set()
-        outcome = self._execute(request["prelude"], request["code"], path)
+        busy_before = leftovers.busy_threads(folder) if program.in_session else set()
+        outcome = self._execute(program.prelude, program.code, path)
         sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
         if self._link.is_inherited:
             _exit_forked_child(outcome.error)
         self._charts.finish(outcome.value)
         try:
-            report = _report(outcome, request["strict"], request["output_bytes"])
+            message = _last_message(outcome, program.strict, program.output_bytes)
         except MemoryError:
-            report = failure(limit="memory_bytes")
-        if request["in_session"]:
+            message = failure(limit="memory_bytes")
+        if program.in_session:
             self._cancel_tasks()
             namespace.pop(RETURNED, None)
         else:
@@ -69,34 +69,34 @@ class Python:
         leftovers.flush()
         if interrupts.has_fired() and leftovers.busy_threads(folder) - busy_before:
             # The work that was to be stopped would go on in the session's next run.
-            self._link.send(*report)
+            self._link.send(*message)
             os._exit(1)
-        return report
+        return message
 
     def _execute(self, prelude: str, source: str, path: str) -> _Outcome:
         try:
             if prelude:
                 name = f"{tracebacks.RUNNER_PATH_PREFIX}/prelude"
                 exec(compile(prelude, name, "exec", dont_inherit=True), vars(self._main))
-            program = compile_program(source, path)
+            compiled = compile_program(source, path)
         except Exception as error:
             return _Outcome(error=error.with_traceback(None))
-        steps = _steps(program, vars(self._main))
+        evaluation = _evaluate(compiled, vars(self._main))
         try:
             with interrupts.Allowed(True):
-                if any(code and code.co_flags & CO_COROUTINE for code in program[:2]):
-                    return self._await(steps)
-                return _without_event_loop(steps)
-        except BaseException as error:  # an interrupt, or `sys.exit` in a task
+                if any(code and code.co_flags & CO_COROUTINE for code in compiled[:2]):
+                    return self._await(evaluation)
+                return _without_event_loop(evaluation)
+        except BaseException as error:  # It was interrupted, or a task called `sys.exit`.
             return _Outcome(error=error)
 
-    def _await(self, steps: Coroutine[Any, Any, _Outcome]) -> _Outcome:
-        # Not `asyncio.run`, which would wait for what is left over. And a session's queues and
-        # clients belong to one event loop, so its runs must share that.
+    def _await(self, evaluation: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+        # `asyncio.run` would wait for tasks that are left over. It would also make a new event loop
+        # for each step, while a session's queues and clients belong to the loop that made them.
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
-        return self._loop.run_until_complete(steps)
+        return self._loop.run_until_complete(evaluation)
 
     def _cancel_tasks(self) -> None:
         if (loop := self._loop) is not None and not loop.is_closed():
@@ -110,21 +110,21 @@ class Python:
                     return
 
 
-def _without_event_loop(steps: Coroutine[Any, Any, _Outcome]) -> _Outcome:
-    """So that the program can start its own."""
+def _without_event_loop(evaluation: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+    """Run a program that awaits nothing. With no event loop running, it can start its own."""
     try:
-        steps.send(None)
+        evaluation.send(None)
     except StopIteration as finished:
         outcome: _Outcome = finished.value
     return outcome
 
 
-async def _steps(program: Compiled, namespace: dict[str, Any]) -> _Outcome:
-    if program.may_return:
+async def _evaluate(compiled: Compiled, namespace: dict[str, Any]) -> _Outcome:
+    if compiled.may_return:
         namespace[RETURNED] = None
     value = None
     try:
-        for code in filter(None, (program.body, program.last_expression)):
+        for code in filter(None, (compiled.body, compiled.last_expression)):
             value = eval(code, namespace)
             if code.co_flags & CO_COROUTINE:
                 value = await value
@@ -135,9 +135,9 @@ async def _steps(program: Compiled, namespace: dict[str, Any]) -> _Outcome:
     return _Outcome(value, is_last_expression=True)
 
 
-def _report(outcome: _Outcome, strict: bool, max_bytes: int) -> Report:
+def _last_message(outcome: _Outcome, strict: bool, max_bytes: int) -> LastMessage:
     if outcome.error is not None:
-        return _report_error(outcome.error)
+        return _error_message(outcome.error)
     if outcome.value is None:
         return NO_VALUE
     try:
@@ -146,7 +146,7 @@ def _report(outcome: _Outcome, strict: bool, max_bytes: int) -> Report:
         return failure(limit="output_bytes")
     except UncarryableError as error:
         if isinstance(outcome.value, CoroutineType):
-            outcome.value.close()  # or Python would warn of it too, from a line of ours
+            outcome.value.close()  # Otherwise Python warns that it was never awaited.
         if strict or not outcome.is_last_expression or not isinstance(error, UnsupportedTypeError):
             return failure(kind="invalid-output", message=str(error), exit_code=0)
     else:
@@ -154,11 +154,11 @@ def _report(outcome: _Outcome, strict: bool, max_bytes: int) -> Report:
     try:
         print(repr(outcome.value))
     except BaseException as error:
-        return _report_error(error)
+        return _error_message(error)
     return NO_VALUE
 
 
-def _report_error(error: BaseException) -> Report:
+def _error_message(error: BaseException) -> LastMessage:
     if isinstance(error, MemoryError):
         return failure(limit="memory_bytes", traceback=tracebacks.describe(error)[1])
     status = _exit_status(error)

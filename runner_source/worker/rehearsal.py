@@ -12,24 +12,29 @@ import os
 from remote_runtime.protocol.messages import (
     MessageDecoder,
     MessageKind,
+    Program,
     encode_message,
     message_pieces,
 )
 from remote_runtime.protocol.values import decode_value, encode_value
 from runner_source.worker.python import Python
 
-_REQUEST = {
-    "code": "[len('a') + 1]",
-    "prelude": "",
-    "bindings": [],
-    "in_session": True,  # so that no exit function is run
-    "strict": False,
-    "output_bytes": 1024,
-}
-_MESSAGE = encode_message(MessageKind.PROGRAM, encode_value(_REQUEST))
+_PROGRAM = Program(
+    language="python",
+    code="[len('a') + 1]",
+    prelude="",
+    bindings=None,
+    input_messages=0,
+    in_session=True,  # Outside a session, the exit functions would run.
+    strict=False,
+    message_bytes=1024,
+    output_bytes=1024,
+)
+_MESSAGE = encode_message(MessageKind.PROGRAM, encode_value(_PROGRAM._asdict()))
 
 
 def perform(python: Python) -> None:
     for message in MessageDecoder({MessageKind.PROGRAM: len(_MESSAGE)}).feed(_MESSAGE):
-        message_pieces(*python.run(decode_value(message.body or b""), {}, os.devnull))
+        program = Program(**decode_value(message.body or b""))
+        message_pieces(*python.run(program, {}, os.devnull))
     del linecache.cache[os.devnull]

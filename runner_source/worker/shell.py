@@ -8,10 +8,11 @@ import signal
 from contextlib import suppress
 from typing import Any
 
+from remote_runtime.protocol.messages import Program
 from runner_source.worker import interrupts
-from runner_source.worker.reports import NO_VALUE, Report, failure
+from runner_source.worker.last_message import NO_VALUE, LastMessage, failure
 
-# Sourced, so that the trap can note where the program's last `cd` left it.
+# A session's program is sourced, so that the trap can record where its last `cd` left it.
 _NOTING_THE_FOLDER = """trap 'pwd >"$0.folder"' EXIT; . "$0" """
 _RESTORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -20,25 +21,26 @@ class Shell:
     def __init__(self) -> None:
         self._variables: dict[str, str] = {}
         self._work_folder = os.getcwd()
+        # `kill 0` is meant for the program's own processes, but it reaches this one too.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_IGN)  # `kill 0` is meant for the program's own
+            signal.signal(number, signal.SIG_IGN)
 
-    def run(self, request: dict[str, Any], inputs: dict[str, Any], path: str) -> Report:
+    def run(self, program: Program, inputs: dict[str, Any], path: str) -> LastMessage:
         with open(path, "w", encoding="utf-8") as file:
-            file.write(request["code"])
+            file.write(program.code)
         shell = shutil.which("bash") or "/bin/sh"
-        argv = [shell, "-c", _NOTING_THE_FOLDER, path] if request["in_session"] else [shell, path]
+        argv = [shell, "-c", _NOTING_THE_FOLDER, path] if program.in_session else [shell, path]
         try:
             environment = {**os.environ, **self._variables, **inputs}
             pid = os.posix_spawn(shell, argv, environment, setsigdef=_RESTORED_SIGNALS)
-            self._variables.update(inputs)  # only now that they are known to fit
+            self._variables.update(inputs)  # The spawn has shown that they are not too large.
             with interrupts.Allowed(True):
                 status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except KeyboardInterrupt:
             return failure(status=-signal.SIGINT)
         except OSError as error:
             return failure(kind="exception", message=f"the shell could not be started: {error}")
-        if request["in_session"]:
+        if program.in_session:
             self._follow(f"{path}.folder")
         if status < 0:
             return failure(status=status)
@@ -48,7 +50,8 @@ class Shell:
         return NO_VALUE
 
     def _follow(self, note: str) -> None:
-        with suppress(OSError), open(note, "rb") as file:  # the program may have its own trap
+        # There is no note if the program replaced our trap with its own.
+        with suppress(OSError), open(note, "rb") as file:
             os.unlink(note)
             folder = os.fsdecode(file.read().removesuffix(b"\n"))
             os.chdir(folder if os.path.isdir(folder) else self._work_folder)

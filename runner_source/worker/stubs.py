@@ -11,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from remote_runtime.protocol.messages import Message, MessageKind
+from remote_runtime.protocol.messages import Message, MessageKind, Program
 from remote_runtime.protocol.names import no_such_function
 from remote_runtime.protocol.values import (
     TooLargeError,
@@ -31,8 +31,11 @@ class HostError(Exception):
 class Stubs:
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.request: dict[str, Any] = {}
-        """The current run's. A stub that a session's variable kept goes by it too."""
+        self.globals: dict[str, object] = {}
+        """The stubs and their error classes, by the names that the program knows them by."""
+        self.strict, self.message_bytes = False, 0
+        """The current step's settings. They also apply to a stub kept from an earlier step."""
+        self._bindings: list[dict[str, Any]] = []
         self._error_classes: dict[str | None, type[Exception]] = {None: HostError}
         self._mailbox: _Mailbox | None = None
         vars(builtins)["HostError"] = HostError
@@ -43,12 +46,19 @@ class Stubs:
             mailbox = self._mailbox = _Mailbox(loop)
         return mailbox
 
-    def build(self, request: dict[str, Any]) -> dict[str, object]:
-        """Return the globals for the request's bindings and their error classes."""
-        self.request = request
+    def prepare(self, program: Program) -> None:
+        """Get ready for a step. The last step's stubs are used again if they are still right."""
+        self.strict, self.message_bytes = program.strict, program.message_bytes
         self._mailbox = None  # an interrupt may have cost the last one its wake-up
+        if program.bindings is not None:
+            self._bindings = program.bindings
+        if program.bindings is not None or _NamespaceType.was_altered:
+            self.globals = self._build()
+            _NamespaceType.was_altered = False
+
+    def _build(self) -> dict[str, object]:
         names: dict[str, object] = {}
-        for binding in request["bindings"]:
+        for binding in self._bindings:
             if class_name := binding["error_class"]:
                 made = type(class_name, (HostError,), {"__module__": "__main__"})
                 names[class_name] = self._error_classes.setdefault(class_name, made)
@@ -73,7 +83,8 @@ class _Caller:
             self._send(member, args, kwargs, replies.put)
             reply = replies.get()
             value = self._open(member, reply)
-            # Such as a lambda around an async function, which its caller awaits on the host too.
+            # A plain function may return an awaitable, as a lambda around an async one does.
+            # The host has awaited it already, but the program expects to await it too.
             return _ready(value) if reply.kind == MessageKind.AWAITED_REPLY else value
 
         async def call_async(*args: object, **kwargs: object) -> object:
@@ -103,16 +114,13 @@ class _Caller:
         kwargs: dict[str, object],
         on_reply: Callable[[Message], object],
     ) -> None:
-        link, request = self._stubs.link, self._stubs.request
-        max_bytes = request["message_bytes"]
+        link, strict, max_bytes = self._stubs.link, self._stubs.strict, self._stubs.message_bytes
         if link.is_inherited:
             problem = "host functions can be called only from the program's first process"
             raise self.error(member, problem)
         call = {"name": self.name, "member": member, "args": list(args), "kwargs": kwargs}
         try:
-            body = encode_pieces(
-                call, name=None, strict=request["strict"], max_bytes=max_bytes, envelope=2
-            )
+            body = encode_pieces(call, name=None, strict=strict, max_bytes=max_bytes, envelope=2)
         except UncarryableError as error:
             raise self.error(member, str(error)) from None
         except TooLargeError:
@@ -127,6 +135,20 @@ class _Caller:
             vars(error).update(content[1])
             raise error
         return content
+
+
+class _NamespaceType(type):
+    """A namespace has no attributes to set, so a program can alter one only through its class."""
+
+    was_altered = False
+
+    def __setattr__(cls, name: str, value: object) -> None:
+        _NamespaceType.was_altered = True
+        super().__setattr__(name, value)
+
+    def __delattr__(cls, name: str) -> None:
+        _NamespaceType.was_altered = True
+        super().__delattr__(name)
 
 
 def _namespace(caller: _Caller, members: dict[str, bool], is_open: bool) -> object:
@@ -148,7 +170,7 @@ def _namespace(caller: _Caller, members: dict[str, bool], is_open: bool) -> obje
         "__dir__": lambda _: list(stubs),
         "__repr__": lambda _: f"<host functions {caller.name}: {', '.join(stubs)}>",
     }
-    return type("HostNamespace", (), methods)()
+    return _NamespaceType("HostNamespace", (), methods)()
 
 
 async def _ready(value: object) -> object:

@@ -11,13 +11,13 @@ def describe(error: BaseException) -> tuple[str, str]:
     """Return the message and the traceback."""
     try:
         return _describe(error)
-    except Exception:  # its own fields are not what `traceback` expects
+    except Exception:  # The error's own fields are not what `traceback` expects.
         return type(error).__name__, f"{type(error).__name__}\n"
 
 
 def _describe(error: BaseException) -> tuple[str, str]:
-    report = TracebackException(type(error), error, error.__traceback__)
-    pending = [report]
+    exception = TracebackException(type(error), error, error.__traceback__)
+    pending = [exception]
     for link in pending:
         frames = [
             frame for frame in link.stack if not frame.filename.startswith(RUNNER_PATH_PREFIX)
@@ -25,8 +25,8 @@ def _describe(error: BaseException) -> tuple[str, str]:
         link.stack = StackSummary(frames)
         related = [link.__cause__, link.__context__, *(getattr(link, "exceptions", None) or ())]
         pending += filter(None, related)
-    summary = list(report.format_exception_only())
+    summary = list(exception.format_exception_only())
     if isinstance(error, SyntaxError):
         place = f" (line {error.lineno})" if error.lineno else ""
         summary = [f"{type(error).__name__}: {error.msg}{place}"]
-    return "".join(summary).rstrip("\n"), "".join(report.format())
+    return "".join(summary).rstrip("\n"), "".join(exception.format())

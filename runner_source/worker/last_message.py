@@ -1,4 +1,4 @@
-"""The last message of a run."""
+"""The message that ends a run. It holds the program's value, or says why it failed."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from remote_runtime.protocol.messages import MessageKind
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.values import encode_pieces
 
-Report = tuple[MessageKind, list[Piece]]
+LastMessage = tuple[MessageKind, list[Piece]]
 
-NO_VALUE: Report = (MessageKind.RESULT, [])
+NO_VALUE: LastMessage = (MessageKind.RESULT, [])
 
 
-def failure(**fields: object) -> Report:
+def failure(**fields: object) -> LastMessage:
     return MessageKind.FAILURE, encode_pieces(fields)
