@@ -1,18 +1,20 @@
 """How a session's run is stopped without losing its state: one `KeyboardInterrupt`.
 
-It is raised only in the program's own code, and never while a message is half written.
+It is raised only in the program's own code, and never while a message is half written or read.
 """
 
 from __future__ import annotations
 
-import signal
+import _signal  # type: ignore[import-not-found]  # `signal` adds slow conversions to enums.
 from _thread import get_ident
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
 
 
 class _State:
     main_thread = 0
+    signals: Sequence[int] = [number for number in range(1, 32) if number != _signal.SIGINT]
+    """Those that may arrive during a run. We send SIGINT only to a session."""
     is_allowed = False
     is_pending = False
     has_fired = False
@@ -22,7 +24,14 @@ def arm() -> None:
     """Call before each run, since a program may have replaced the handler."""
     _State.main_thread = get_ident()
     _State.is_allowed = _State.is_pending = _State.has_fired = False
-    signal.signal(signal.SIGINT, _on_signal)
+    _State.signals = range(1, 32)
+    _signal.signal(_signal.SIGINT, _on_signal)
+
+
+def program_has_handlers() -> bool:
+    """Whether a signal could run the program's code, at a moment that `Allowed` cannot choose."""
+    handlers = filter(callable, map(_signal.getsignal, _State.signals))
+    return any(handler is not _on_signal for handler in handlers)
 
 
 class Allowed:
@@ -30,11 +39,13 @@ class Allowed:
 
     def __init__(self, is_allowed: bool) -> None:
         self._is_allowed = is_allowed
-        self._is_main = get_ident() == _State.main_thread  # handlers run on no other
+        self._is_main = get_ident() == _State.main_thread  # Handlers run on no other thread.
         self._was_allowed = _State.is_allowed
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> bool:
+        """Return whether interrupts were allowed before."""
         self._switch(self._is_allowed)
+        return self._was_allowed
 
     def __exit__(self, *_: object) -> None:
         self._switch(self._was_allowed)

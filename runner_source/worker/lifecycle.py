@@ -57,7 +57,8 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str, *, may_exit: b
     shell: Shell | None = None
     bodies: list[Body] = []
     numbers, path = itertools.count(1), ""
-    while message := link.next_message():
+    while True:
+        message = link.next_message()
         if message.kind == MessageKind.INPUTS:
             bodies.append(message.body or b"")
         elif message.kind == MessageKind.PROGRAM:
@@ -72,10 +73,9 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str, *, may_exit: b
             path = f"{folder}/program{suffix}.{'sh' if shell else 'py'}"
             if program.in_session:
                 interrupts.arm()
-                link.fail_waiting_calls()
             inputs = _take_inputs(bodies, program.input_messages)
             stubs.prepare(program)
-            link.begin()
+            link.begin(program.message_bytes)
             link.finish(*(shell or python).run(program, inputs, path))
             # A worker with children waits to be killed, so that its whole tree can be measured.
             if may_exit and not program.in_session and leftovers.is_childless():

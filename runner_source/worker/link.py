@@ -2,54 +2,55 @@
 
 from __future__ import annotations
 
-import os
-import select
 import socket
-from _thread import allocate_lock, start_new_thread
-from collections.abc import Callable, Iterator
+from _thread import allocate_lock
+from asyncio import Future, _get_running_loop, get_running_loop
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
-from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind, message_pieces
+from remote_runtime.protocol.messages import Message, MessageKind, message_pieces
 from remote_runtime.protocol.pieces import Piece, as_bytes
 from remote_runtime.protocol.values import encode_value
 from runner_source.worker import contract, interrupts
+from runner_source.worker.reader import Inbox, Reader
 
-_ANY_SIZE = dict.fromkeys(map(int, MessageKind), float("inf"))
 _ENDED = Message(
     MessageKind.REPLY_ERROR, 0, encode_value(["the run that made this call has ended", {}])
 )
+_CALL_OVERHEAD_BYTES = 256
+"""No less than what the host counts for a queued call, on top of its body."""
 
 
 class Link:
     def __init__(self, data: socket.socket, control: socket.socket) -> None:
         self._data = data
         self._control = control
-        self._records = open(control.fileno(), "rb", closefd=False)  # noqa: SIM115
-        self._incoming = self._receive()
-        self._from_reader: SimpleQueue[Message | None] = SimpleQueue()
-        self._pid = os.getpid()
+        self._reader = Reader(control, self._deliver)
+        self._program_parts: Inbox = SimpleQueue()
         self._sending = allocate_lock()
         self._is_running = False
+        self._message_bytes = 0
         self._last_call_id = 0
         self._waiting: dict[int, Callable[[Message], object]] = {}
+        self._overlapping_bytes = 0
+        """The size of all the calls made since none was last waiting."""
 
     @property
     def is_inherited(self) -> bool:
-        """True in a process that the program forked, which must keep off the connection."""
-        return os.getpid() != self._pid
+        return self._reader.is_inherited
 
     def has_news(self) -> bool:
         """Whether the first program has begun to arrive."""
-        poll = select.poll()
-        poll.register(self._control, select.POLLIN)
-        return bool(poll.poll(0))
+        return self._reader.has_data()
 
-    def next_message(self) -> Message | None:
-        """Wait for the next part of a program. `None`: the supervisor has gone."""
-        return self._from_reader.get() if self._last_call_id else next(self._incoming, None)
+    def next_message(self) -> Message:
+        """Wait for the next INPUTS or PROGRAM message."""
+        return self._reader.wait(self._program_parts)
 
-    def begin(self) -> None:
-        self._is_running = True
+    def begin(self, message_bytes: int) -> None:
+        self._is_running, self._message_bytes = True, message_bytes
         self._control.send(contract.STARTED)
 
     def send(self, kind: MessageKind, body: list[Piece]) -> None:
@@ -57,19 +58,20 @@ class Link:
             if self._is_running and not self.is_inherited:
                 self._write(kind, body)
 
-    def call(self, body: list[Piece], on_reply: Callable[[Message], object]) -> None:
-        """Send a call. `on_reply` runs on another thread."""
-        # The lock also keeps the ids in order on the wire, as the host requires.
-        with interrupts.Allowed(False), self._sending:
-            if not self._is_running:
-                on_reply(_ENDED)
-                return
-            if self._last_call_id == 0:
-                # Not a `threading` thread, so that the program does not find it among its own.
-                start_new_thread(self._deliver, ())
-            self._last_call_id += 1
-            self._waiting[self._last_call_id] = on_reply
-            self._write(MessageKind.CALL, body, self._last_call_id)
+    def call(self, body: list[Piece]) -> Message:
+        """Send a call, and wait for its reply."""
+        inbox: Inbox = SimpleQueue()
+        self._reader.avoid_signal_handlers()
+        self._send_call(body, inbox.put)
+        return self._reader.wait(inbox)
+
+    def start_call(self, body: list[Piece]) -> Future[Message]:
+        """Send a call, whose reply the running event loop will read."""
+        loop = get_running_loop()
+        reply: Future[Message] = loop.create_future()
+        self._reader.attach(loop)
+        self._send_call(body, partial(_resolve, reply))
+        return reply
 
     def finish(self, kind: MessageKind, body: list[Piece]) -> None:
         with self._sending:
@@ -77,27 +79,43 @@ class Link:
             self._write(kind, body)
         self._control.send(contract.DONE)
 
-    def fail_waiting_calls(self) -> None:
-        """Release the threads of an earlier run that still wait for replies."""
-        for call_id in list(self._waiting):
-            self._waiting.pop(call_id, lambda _: None)(_ENDED)
+    def _send_call(self, body: list[Piece], on_reply: Callable[[Message], object]) -> None:
+        # The lock also keeps the ids in order on the wire, as the host requires.
+        with interrupts.Allowed(False), self._sending:
+            if not self._is_running:
+                on_reply(_ENDED)
+                return
+            earlier_bytes = self._overlapping_bytes if self._waiting else 0
+            self._overlapping_bytes = earlier_bytes + sum(map(len, body)) + _CALL_OVERHEAD_BYTES
+            if self._overlapping_bytes > self._message_bytes:
+                # With this much queued, the host takes nothing more until its replies are read.
+                # Any write could then block, even a `print`, and leave nobody to read them.
+                self._reader.start_thread()
+            self._last_call_id += 1
+            self._waiting[self._last_call_id] = on_reply
+            self._write(MessageKind.CALL, body, self._last_call_id)
 
     def _write(self, kind: MessageKind, body: list[Piece], call_id: int = 0) -> None:
         for piece in message_pieces(kind, body, call_id):
             self._data.sendall(as_bytes(piece))
 
-    def _deliver(self) -> None:
-        for message in self._incoming:
-            if message.kind in (MessageKind.INPUTS, MessageKind.PROGRAM):
-                self._from_reader.put(message)
-            elif on_reply := self._waiting.pop(message.call_id, None):
-                on_reply(message)
-        self._from_reader.put(None)
+    def _deliver(self, message: Message) -> None:
+        if on_reply := self._waiting.pop(message.call_id, None):
+            on_reply(message)
+        elif message.kind in (MessageKind.INPUTS, MessageKind.PROGRAM):
+            # A new step is coming, so no call that an earlier one left waiting will be answered.
+            for call_id in list(self._waiting):
+                self._waiting.pop(call_id)(_ENDED)
+            self._program_parts.put(message)
 
-    def _receive(self) -> Iterator[Message]:
-        current_run = None
-        while len(header := self._records.read(contract.RECORD.size)) == contract.RECORD.size:
-            run, length = contract.RECORD.unpack(header)
-            if run != current_run:
-                current_run, decoder = run, MessageDecoder(_ANY_SIZE)
-            yield from decoder.feed(self._records.read(length))
+
+def _resolve(future: Future[Message], reply: Message) -> None:
+    """Give `future` its reply, from any thread."""
+    loop = future.get_loop()
+    if future.cancelled():
+        return
+    if loop is _get_running_loop():
+        future.set_result(reply)
+    else:
+        with suppress(RuntimeError):  # The program has closed that event loop.
+            loop.call_soon_threadsafe(_resolve, future, reply)

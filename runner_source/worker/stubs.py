@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from asyncio import AbstractEventLoop, Future, get_running_loop
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 from remote_runtime.protocol.messages import Message, MessageKind, Program
 from remote_runtime.protocol.names import no_such_function
+from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
@@ -37,19 +33,11 @@ class Stubs:
         """The current step's settings. They also apply to a stub kept from an earlier step."""
         self._bindings: list[dict[str, Any]] = []
         self._error_classes: dict[str | None, type[Exception]] = {None: HostError}
-        self._mailbox: _Mailbox | None = None
         vars(builtins)["HostError"] = HostError
-
-    def mailbox(self) -> _Mailbox:
-        mailbox, loop = self._mailbox, get_running_loop()
-        if mailbox is None or mailbox.loop is not loop:
-            mailbox = self._mailbox = _Mailbox(loop)
-        return mailbox
 
     def prepare(self, program: Program) -> None:
         """Get ready for a step. The last step's stubs are used again if they are still right."""
         self.strict, self.message_bytes = program.strict, program.message_bytes
-        self._mailbox = None  # an interrupt may have cost the last one its wake-up
         if program.bindings is not None:
             self._bindings = program.bindings
         if program.bindings is not None or _NamespaceType.was_altered:
@@ -78,20 +66,18 @@ class _Caller:
         self._stubs = stubs
 
     def stub(self, member: str | None, *, is_async: bool) -> Callable[..., object]:
+        link = self._stubs.link
+
         def call(*args: object, **kwargs: object) -> object:
-            replies: SimpleQueue[Message] = SimpleQueue()
-            self._send(member, args, kwargs, replies.put)
-            reply = replies.get()
-            value = self._open(member, reply)
+            reply = link.call(self._encode(member, args, kwargs))
+            value = self._decode(member, reply)
             # A plain function may return an awaitable, as a lambda around an async one does.
             # The host has awaited it already, but the program expects to await it too.
             return _ready(value) if reply.kind == MessageKind.AWAITED_REPLY else value
 
         async def call_async(*args: object, **kwargs: object) -> object:
-            mailbox = self._stubs.mailbox()
-            reply: Future[Message] = mailbox.loop.create_future()
-            self._send(member, args, kwargs, partial(mailbox.post, reply))
-            return self._open(member, await reply)
+            reply = link.start_call(self._encode(member, args, kwargs))
+            return self._decode(member, await reply)
 
         stub = call_async if is_async else call
         stub.__name__ = member or self.name
@@ -107,28 +93,21 @@ class _Caller:
         setattr(error, self._error_attribute, member or self.name)
         return error
 
-    def _send(
-        self,
-        member: str | None,
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
-        on_reply: Callable[[Message], object],
-    ) -> None:
+    def _encode(self, member: str | None, args: tuple[object, ...], kwargs: object) -> list[Piece]:
         link, strict, max_bytes = self._stubs.link, self._stubs.strict, self._stubs.message_bytes
         if link.is_inherited:
             problem = "host functions can be called only from the program's first process"
             raise self.error(member, problem)
         call = {"name": self.name, "member": member, "args": list(args), "kwargs": kwargs}
         try:
-            body = encode_pieces(call, name=None, strict=strict, max_bytes=max_bytes, envelope=2)
+            return encode_pieces(call, name=None, strict=strict, max_bytes=max_bytes, envelope=2)
         except UncarryableError as error:
             raise self.error(member, str(error)) from None
         except TooLargeError:
             problem = f"the arguments are over the limit of {max_bytes} bytes (message_bytes)"
             raise self.error(member, problem) from None
-        link.call(body, on_reply)
 
-    def _open(self, member: str | None, reply: Message) -> object:
+    def _decode(self, member: str | None, reply: Message) -> object:
         content = decode_value(reply.body or b"")
         if reply.kind == MessageKind.REPLY_ERROR:
             error = self.error(member, content[0])
@@ -175,26 +154,3 @@ def _namespace(caller: _Caller, members: dict[str, bool], is_open: bool) -> obje
 
 async def _ready(value: object) -> object:
     return value
-
-
-class _Mailbox:
-    """Takes replies from the link's thread to an event loop, which it wakes once for many."""
-
-    def __init__(self, loop: AbstractEventLoop) -> None:
-        self.loop = loop
-        self._replies: deque[tuple[Future[Message], Message]] = deque()
-        self._is_due = False
-
-    def post(self, future: Future[Message], reply: Message) -> None:
-        self._replies.append((future, reply))
-        if not self._is_due:
-            self._is_due = True
-            with suppress(RuntimeError):  # the program has closed that event loop
-                self.loop.call_soon_threadsafe(self._hand_out)
-
-    def _hand_out(self) -> None:
-        self._is_due = False
-        while self._replies:
-            future, reply = self._replies.popleft()
-            if not future.cancelled():
-                future.set_result(reply)
