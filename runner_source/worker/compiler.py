@@ -11,6 +11,7 @@ RETURNED = "<returned>"
 """The global that holds `(value,)` after a top-level `return`. No program can spell it."""
 
 _INDENT_HEADER = "if 1:\n"
+_BUFFER_BYTES = 4096  # Given a size, `open` does not ask whether the file is a terminal.
 
 
 class Compiled(NamedTuple):
@@ -24,8 +25,8 @@ def compile_program(source: str, path: str) -> Compiled:
     lines = [line + "\n" for line in source.split("\n")]
     first = next((line for line in lines if line.strip()[:1] not in ("", "#")), "")
     indented = first.startswith((" ", "\t"))
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(_INDENT_HEADER + source if indented else source)
+    with open(path, "wb", buffering=_BUFFER_BYTES) as file:
+        file.write((_INDENT_HEADER + source if indented else source).encode())
     linecache.cache[path] = (len(source), None, lines, path)
     try:
         statements = _parse_indented(source, path) if indented else ast.parse(source, path).body

@@ -8,12 +8,26 @@ import io
 import os
 import stat
 import sys
+import weakref
 from _thread import get_ident
+from collections.abc import Iterable
 from contextlib import suppress
+from fcntl import F_GETFL, fcntl
 from types import CodeType
+from typing import Any, NamedTuple
 
 from runner_source import linux
 from runner_source.worker.interrupts import frames_from
+
+_WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+_MAX_YOUNG_OBJECTS = 500
+
+
+class _Descriptor(NamedTuple):
+    number: int
+    flags: int
+    device: int
+    inode: int
 
 
 def run_exit_functions() -> None:
@@ -45,35 +59,81 @@ def is_childless() -> bool:
     return False
 
 
-def flush() -> None:
-    """Write out what is buffered for the two streams, and for files that were never closed."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):  # the program may have put anything there
-            stream.flush()
-    linux.flush_c_streams()
-    if _has_open_files():
-        writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-        for candidate in gc.get_objects():
-            if type(candidate) in writers:
-                with suppress(Exception):
-                    if _is_worth_flushing(candidate.fileno()):
-                        candidate.flush()
+class OpenFiles:
+    """Flushes the files that a program has left open.
+
+    Python keeps no list of its file objects, so they are picked out of the garbage collector's.
+    That is slow in a large heap, so we remember those that we have found, and look for new ones
+    among the young objects. The whole heap is searched only when a descriptor is new and a
+    collection may already have made its file object old.
+    """
+
+    def __init__(self) -> None:
+        self._writers: list[weakref.ref[Any]] = []
+        self._descriptors: set[_Descriptor] = set()
+        self._promotions = _promotions()
+
+    def flush(self) -> None:
+        """Write out what is buffered in them, in the two streams, and in the C library."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # The program may have put anything there.
+                stream.flush()
+        linux.flush_c_streams()
+        descriptors = _writable_descriptors()
+        writers = self._find_writers(descriptors) if descriptors else []
+        self._descriptors, self._writers = descriptors, list(map(weakref.ref, writers))
+        for writer in writers:
+            with suppress(Exception):
+                writer.flush()
+
+    def _find_writers(self, descriptors: set[_Descriptor]) -> list[Any]:
+        numbers = {descriptor.number for descriptor in descriptors}
+        known = [writer for ref in self._writers if _number_of(writer := ref()) in numbers]
+        # Once a writer has closed, a new one may have been given its number for the same file.
+        is_unchanged = descriptors <= self._descriptors and len(known) == len(self._writers)
+        if is_unchanged or _promotions() == self._promotions:
+            objects = gc.get_objects(1) + gc.get_objects(0)
+        else:
+            objects = gc.get_objects()
+        found = [candidate for candidate in objects if type(candidate) in _WRITERS]
+        if len(objects) > _MAX_YOUNG_OBJECTS:
+            del objects
+            gc.collect(1)  # The survivors become old, so later steps do not look at them again.
+        self._promotions = _promotions()
+        return [writer for writer in dict.fromkeys(known + found) if _number_of(writer) in numbers]
 
 
-def _has_open_files() -> bool:
-    """Looking through every object is slow, so first see whether there is anything to find."""
+def _promotions() -> int:
+    """How many collections have moved young objects to the oldest generation."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
+
+
+def _number_of(writer: Any) -> object:
+    with suppress(Exception):  # It may be closed, or wrap something that has no descriptor.
+        return writer.fileno()
+    return None
+
+
+def _writable_descriptors() -> set[_Descriptor]:
+    """Find the files, and the copies of stdout and stderr. Any other pipe might block a flush."""
+    numbers: Iterable[int]
     try:
-        return any(_is_worth_flushing(int(number)) for number in os.listdir("/dev/fd"))
+        numbers = map(int, os.listdir("/dev/fd"))
     except OSError:
-        return True
+        numbers = range(1024)
+    descriptors = set()
+    for number in numbers:
+        try:
+            status = os.fstat(number)
+            if stat.S_ISREG(status.st_mode) or (number > 2 and _is_output_pipe(status)):
+                flags = fcntl(number, F_GETFL)
+                if flags & (os.O_WRONLY | os.O_RDWR):
+                    descriptors.add(_Descriptor(number, flags, status.st_dev, status.st_ino))
+        except OSError:  # The listing's own descriptor, for one, is closed by now.
+            continue
+    return descriptors
 
 
-def _is_worth_flushing(descriptor: int) -> bool:
-    """A file, or a copy of one of the two streams. Any other pipe might never take the data."""
-    try:
-        status = os.fstat(descriptor)
-        if descriptor <= 2 or not stat.S_ISFIFO(status.st_mode):
-            return stat.S_ISREG(status.st_mode)
-        return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
-    except OSError:
-        return False
+def _is_output_pipe(status: os.stat_result) -> bool:
+    is_pipe = stat.S_ISFIFO(status.st_mode)
+    return is_pipe and any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))

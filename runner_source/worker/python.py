@@ -40,6 +40,7 @@ class Python:
         self._link = link
         self._stubs = stubs
         self._charts = Charts(lambda png: link.send(MessageKind.IMAGE, [png]))
+        self._open_files = leftovers.OpenFiles()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._main = sys.modules["__main__"] = ModuleType("__main__")
 
@@ -55,7 +56,7 @@ class Python:
         outcome = self._execute(program.prelude, program.code, path)
         sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
         if self._link.is_inherited:
-            _exit_forked_child(outcome.error)
+            self._exit_forked_child(outcome.error)
         self._charts.finish(outcome.value)
         try:
             message = _last_message(outcome, program.strict, program.output_bytes)
@@ -66,7 +67,7 @@ class Python:
             namespace.pop(RETURNED, None)
         else:
             leftovers.run_exit_functions()
-        leftovers.flush()
+        self._open_files.flush()
         if interrupts.has_fired() and leftovers.busy_threads(folder) - busy_before:
             # The work that was to be stopped would go on in the session's next run.
             self._link.send(*message)
@@ -97,6 +98,12 @@ class Python:
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
         return self._loop.run_until_complete(evaluation)
+
+    def _exit_forked_child(self, error: BaseException | None) -> None:
+        if error is not None and not isinstance(error, SystemExit):
+            print(tracebacks.describe(error)[1], end="", file=sys.stderr)
+        self._open_files.flush()
+        os._exit(_exit_status(error))
 
     def _cancel_tasks(self) -> None:
         if (loop := self._loop) is not None and not loop.is_closed():
@@ -176,10 +183,3 @@ def _exit_status(error: BaseException | None) -> int:
     if isinstance(error.code, int):
         return int(error.code) if abs(error.code) < 2**31 else 1
     return 0 if error.code is None else 1
-
-
-def _exit_forked_child(error: BaseException | None) -> None:
-    if error is not None and not isinstance(error, SystemExit):
-        print(tracebacks.describe(error)[1], end="", file=sys.stderr)
-    leftovers.flush()
-    os._exit(_exit_status(error))

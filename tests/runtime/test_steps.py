@@ -1,11 +1,25 @@
 """What a worker does for each step: its bindings, its open files, and its replies."""
 
+import asyncio
+import threading
+
 import pytest
 
 from remote_runtime import Limits
 from tests.support.node import TYPESCRIPT, needs_node
 
 both = pytest.mark.parametrize("language", ["python", TYPESCRIPT])
+
+COUNT_WALKS = """
+import gc
+walks, get_objects = [], gc.get_objects
+def counted(generation=None):
+    if generation is None:
+        walks.append(1)
+    return get_objects(generation)
+gc.get_objects = counted
+"""
+THREADS = "len(__import__('sys')._current_frames())"
 
 
 async def value_of(session, code, **options):
@@ -54,3 +68,181 @@ async def test_the_bindings_of_a_step_that_failed_serve_the_next(local, language
         assert not (await session.run("missing", bindings={"f": echo})).ok
         await value_of(session, "f = 0", bindings={"f": echo})
         assert await value_of(session, "await f(3)", bindings={"f": echo}) == 3
+
+
+async def test_open_files_are_flushed_without_walking_the_heap_again(local):
+    opening = """
+import sqlite3
+database = sqlite3.connect('data.db')
+database.execute('create table t (a)')
+log = open('log', 'w')
+gc.collect()
+"""
+    async with local.session() as session:
+        await value_of(session, COUNT_WALKS + opening)
+        assert await value_of(session, "len(walks)") == 1
+        for count, more in enumerate(["", "gc.collect()", "open('other', 'w').close()"], 1):
+            assert (await session.run(f"log.write('x')\n{more}")).files["log"] == b"x" * count
+        assert await value_of(session, "len(walks)") == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("", "f = open('a', 'w')"),
+        ("", "f = open('a', 'w'); gc.collect()"),
+        ("f = open('a', 'w')", "f.close(); old = f; f = open('a', 'w'); gc.collect()"),
+        ("f = open('a', 'w')", "del f; f = open('a', 'w'); gc.collect()"),
+        ("open('a', 'w').close(); f = open('a')", "f.close(); f = open('a', 'w'); gc.collect()"),
+        ("f = open('a', 'wb')", "f = io.TextIOWrapper(f)"),
+        ("f = os.open('a', os.O_WRONLY | os.O_CREAT)", "f = os.fdopen(f, 'w')"),
+    ],
+)
+async def test_a_new_file_object_is_flushed(local, first, second):
+    async with local.session() as session:
+        await value_of(session, f"import gc, io, os\n{first}\ngc.collect()")
+        assert (await session.run(f"{second}\nf.write('1')")).files == {"a": b"1"}
+        assert (await session.run("f.write('2'); gc.collect()")).files == {"a": b"12"}
+
+
+async def test_remembering_a_file_does_not_keep_it_open(local):
+    async with local.session() as session:
+        await value_of(session, "import weakref\nf = open('a', 'w')\nref = weakref.ref(f)")
+        assert await value_of(session, "del f\nref() is None") is True
+
+
+async def test_replies_need_no_thread_of_their_own(local):
+    code = f"import asyncio\n[g(1), await f(2), await asyncio.gather(f(3), f(4)), {THREADS}]"
+    async with local.session(bindings={"f": echo, "g": int}) as session:
+        for _ in range(2):
+            assert await value_of(session, code) == [1, 2, [3, 4], 1]
+
+
+async def test_threads_and_event_loops_each_get_their_own_replies(local):
+    code = """
+import asyncio, concurrent.futures, sys
+sys.setswitchinterval(1e-5)
+async def awaited(n):
+    return [sum(await asyncio.gather(f(n), f(0))) + g(0) for _ in range(20)]
+def work(n):
+    return asyncio.run(awaited(n)) if n % 2 else [g(n) for _ in range(20)]
+others = concurrent.futures.ThreadPoolExecutor(8).map(work, range(8))
+own = await awaited(8)
+[*others, own]
+"""
+    result = await local.run(code, bindings={"f": echo, "g": int})
+    assert result.raise_for_error().value == [[n] * 20 for n in range(9)]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+async def test_either_of_two_waiting_threads_can_be_answered_first(local, first):
+    both_arrived, one_returned = threading.Barrier(2, timeout=60), threading.Event()
+
+    def hold(n):
+        both_arrived.wait()
+        return n == first or one_returned.wait(60)
+
+    code = """
+import concurrent.futures
+say = lambda n: print(end=f'{n}\\n')
+list(concurrent.futures.ThreadPoolExecutor(2).map(lambda n: hold(n) and say(n), [0, 1]))
+"""
+    result = await local.run(code, bindings={"hold": hold}, on_log=lambda _: one_returned.set())
+    assert result.raise_for_error().stdout == f"{first}\n{1 - first}\n"
+
+
+async def test_a_thread_left_waiting_is_released_by_the_next_step(local):
+    stalled = asyncio.Event()
+
+    async def stall():
+        stalled.set()
+        await asyncio.Event().wait()
+
+    start = """
+import concurrent.futures
+call = concurrent.futures.ThreadPoolExecutor(1).submit(stall)
+await stalled()
+"""
+    bindings = {"stall": lambda: stall(), "stalled": stalled.wait, "f": echo}
+    async with local.session(bindings=bindings) as session:
+        await value_of(session, start)
+        ended = await value_of(session, "str(call.exception())", inputs={"x": bytes(10**6)})
+        assert ended == "the run that made this call has ended"
+        assert await value_of(session, "await f(1)") == 1
+
+
+async def test_replies_that_nobody_waits_for_are_dropped(local):
+    abandon = """
+import asyncio
+async def abandon():
+    calls = [asyncio.ensure_future(large()) for _ in range(4)]
+    await asyncio.sleep(0)
+    calls[0].cancel()
+asyncio.run(abandon())
+"""
+
+    async def large():
+        return bytes(2_000_000)
+
+    async with local.session(bindings={"large": large, "g": int}) as session:
+        for ending_with in ("g(1)", "1", "g(1)"):
+            result = await session.run(abandon + ending_with)
+            assert (result.value, result.stderr, result.state_lost) == (1, "", False)
+
+
+@pytest.mark.parametrize("calls", [8, 30], ids=["blocked printing", "blocked calling"])
+async def test_large_calls_go_on_while_large_replies_are_unread(local, calls):
+    code = """
+import asyncio
+tasks = [asyncio.ensure_future(large(bytes(200_000))) for _ in range(calls)]
+await asyncio.sleep(0)
+print('x' * 3_000_000)
+sum(map(len, await asyncio.gather(*tasks)))
+"""
+
+    async def large(_):
+        return bytes(590_000)
+
+    limits = Limits(parallel_calls=1, message_bytes=600_000, output_bytes="8MiB")
+    result = await local.run(
+        code, inputs={"calls": calls}, bindings={"large": large}, limits=limits
+    )
+    assert result.raise_for_error().value == calls * 590_000
+
+
+@pytest.mark.parametrize("call", ["plain()", "await awaited()"])
+async def test_an_interrupt_waits_until_a_read_is_over(local, call):
+    interrupt_after_a_read = """
+import signal, sys
+def watch(frame, event, function):
+    if event == 'c_return' and function.__name__ == 'recv':
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGINT)
+        globals()['was_put_off'] = True
+sys.setprofile(watch)
+"""
+
+    async def awaited():
+        return bytes(3_000_000)
+
+    bindings = {"awaited": awaited, "plain": lambda: bytes(3_000_000)}
+    async with local.session(bindings=bindings) as session:
+        stopped = await session.run(interrupt_after_a_read + call)
+        assert (stopped.error.message, stopped.state_lost) == ("KeyboardInterrupt", False)
+        assert await value_of(session, f"[was_put_off, len({call})]") == [True, 3_000_000]
+
+
+async def test_the_programs_own_signal_handler_cannot_cut_a_reply(local):
+    code = """
+import signal
+def alarm(_, frame):
+    if frame.f_code.co_name == 'feed':  # The message decoder is at work on this thread.
+        raise TimeoutError
+signal.signal(signal.SIGALRM, alarm)
+signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+sizes = [len(plain()) + len(await f(bytes(2_000_000))) for _ in range(5)]
+signal.setitimer(signal.ITIMER_REAL, 0)
+sizes
+"""
+    result = await local.run(code, bindings={"plain": lambda: bytes(2_000_000), "f": echo})
+    assert result.raise_for_error().value == [4_000_000] * 5
