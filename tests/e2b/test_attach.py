@@ -7,7 +7,7 @@ import pytest
 
 from remote_runtime.providers.e2b import E2BProvider
 from remote_runtime.providers.seam import ProviderError, SandboxGoneError
-from tests.e2b.conftest import new_spec
+from tests.e2b.conftest import new_spec, use_up_launcher
 
 SCATTER = """
 import os, time
@@ -20,6 +20,16 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 os.chdir("/")
+if os.fork():
+    print(end="ready")
+time.sleep(60)
+"""
+
+# As the runner does, it leaves the folder and makes itself non-dumpable.
+HIDE = """
+import ctypes, os, time
+os.chdir("/")
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
 if os.fork():
     print(end="ready")
 time.sleep(60)
@@ -56,12 +66,49 @@ async def test_destroy_removes_only_our_folder_and_processes(e2b_standin, machin
 async def test_a_process_whose_start_was_never_confirmed_is_removed(e2b_standin, machine, spec):
     provider = E2BProvider(sandbox_id=machine.id)
     sandbox = await provider.create(spec)
+    await use_up_launcher(sandbox)
     e2b_standin.fail("start", after=True)
     with pytest.raises(ProviderError):
         await sandbox.spawn(["sleep", "60"])
     assert machine.processes()
     await provider.destroy(spec.name)
     assert not machine.processes()
+
+
+async def test_a_runner_that_the_daemon_forgot_is_removed(e2b_standin, machine, spec):
+    provider = E2BProvider(sandbox_id=machine.id)
+    sandbox = await provider.create(spec)
+    process = await sandbox.spawn([sandbox.python, "-uSc", HIDE, f"{sandbox.folder}/runner.py"])
+    assert await process.read() == b"ready"
+    e2b_standin.restart_daemon()
+    await process.disconnect()
+    assert len(machine.processes()) == 2
+    await provider.destroy(spec.name)
+    assert not machine.processes()
+
+
+@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize(("route", "skip"), [("processes", 0), ("start", 0), ("start", 1)])
+async def test_clearing_up_survives_a_cut(e2b_standin, machine, spec, route, skip, after):
+    provider = E2BProvider(sandbox_id=machine.id)
+    await provider.create(spec)
+    launcher = machine.commands[0]
+    cut = e2b_standin.fail(route, skip=skip, after=after)
+    await provider.destroy(spec.name)
+    assert cut.hits == 1
+    assert spec.name not in os.listdir("/tmp")
+    await e2b_standin.until(lambda: launcher.ended)
+
+
+async def test_a_launcher_whose_start_was_never_confirmed_is_removed(e2b_standin, machine, spec):
+    e2b_standin.fail("start", after=True)
+    e2b_standin.fail("start", 500)
+    provider = E2BProvider(sandbox_id=machine.id)
+    with pytest.raises(ProviderError, match="could not start"):
+        await provider.create(spec)
+    await provider.destroy(spec.name)
+    await e2b_standin.until(lambda: machine.commands[0].ended)
+    assert spec.name not in os.listdir("/tmp")
 
 
 async def test_a_second_tenant_is_refused_even_after_the_first_has_left(e2b_standin, machine):

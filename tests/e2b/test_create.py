@@ -1,6 +1,7 @@
 """Creating, listing and destroying: never a second sandbox, and never one left behind."""
 
 import asyncio
+import math
 import os
 import socket
 import stat
@@ -10,7 +11,12 @@ import pytest
 import respx
 
 from remote_runtime.providers.e2b import E2BProvider
-from remote_runtime.providers.seam import Enclosure, ProviderError
+from remote_runtime.providers.seam import (
+    CapacityError,
+    Enclosure,
+    ProviderError,
+    UncertainCreateError,
+)
 from tests.e2b.conftest import new_spec
 
 pytestmark = pytest.mark.usefixtures("short_pauses")
@@ -54,8 +60,9 @@ async def test_no_suitable_python_names_the_remedy(e2b_standin, spec, python):
     assert e2b_standin.running == []
 
 
-async def test_rate_limiting_is_waited_out(e2b_standin, spec):
-    e2b_standin.fail("create", 429, times=3)
+@pytest.mark.parametrize("status", [429, 503, 504])
+async def test_a_passing_refusal_is_waited_out(e2b_standin, spec, status):
+    e2b_standin.fail("create", status, times=3)
     provider = E2BProvider()
     await provider.create(spec)
     await provider.destroy(spec.name)
@@ -63,13 +70,46 @@ async def test_rate_limiting_is_waited_out(e2b_standin, spec):
     assert len(e2b_standin.sandboxes) == 1
 
 
-async def test_rate_limiting_is_not_waited_out_for_ever(e2b_standin, spec):
+@pytest.mark.parametrize(
+    ("status", "kind"), [(429, CapacityError), (503, ProviderError), (504, UncertainCreateError)]
+)
+async def test_a_lasting_refusal_is_not_waited_out_for_ever(e2b_standin, spec, status, kind):
+    e2b_standin.fail("create", status, times=math.inf)
+    provider = E2BProvider()
+    with pytest.raises(ProviderError, match=str(status)) as raised:
+        await provider.create(spec)
+    assert raised.type is kind
+    assert e2b_standin.requests.count("create") == 7
+    e2b_standin.requests.clear()
+    await provider.destroy(spec.name)
+    assert bool(e2b_standin.requests) == (kind is UncertainCreateError)
+
+
+async def test_the_cap_on_sandboxes_is_reported_at_once(e2b_standin, spec):
     e2b_standin.max_sandboxes = 0
     provider = E2BProvider()
-    with pytest.raises(ProviderError, match=r"429.*plan limits"):
+    with pytest.raises(CapacityError, match=r"429.*plan limits"):
         await provider.create(spec)
     await provider.destroy(spec.name)
-    assert e2b_standin.requests == ["create"] * 7
+    assert e2b_standin.requests == ["create"]
+
+
+async def test_a_503_is_retried_even_while_listing_fails_too(e2b_standin, spec):
+    e2b_standin.fail("create", 503)
+    e2b_standin.fail("list", 503, times=math.inf)
+    provider = E2BProvider()
+    await provider.create(spec)
+    await provider.destroy(spec.name)
+    assert [machine.ending for machine in e2b_standin.sandboxes] == ["killed"]
+
+
+async def test_a_sandbox_that_appears_after_its_504_is_destroyed_with_its_twin(e2b_standin, spec):
+    e2b_standin.fail("create", 504)
+    provider = E2BProvider()
+    await provider.create(spec)
+    e2b_standin.make_machine(e2b_standin.sandboxes[0].request)
+    await provider.destroy(spec.name)
+    assert [machine.ending for machine in e2b_standin.sandboxes] == ["killed", "killed"]
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404])
@@ -101,7 +141,7 @@ async def test_an_unreachable_service_needs_no_cleanup(e2b_standin, monkeypatch,
         httpx.Response(201, text="<html>"),
         httpx.Response(201, json={}),
         httpx.Response(500, text="<html>"),
-        httpx.Response(503, json={"code": 503, "message": "busy"}),
+        httpx.Response(502, json={"code": 502, "message": "busy"}),
     ],
     ids=repr,
 )
@@ -109,7 +149,7 @@ async def test_an_ambiguous_failure_is_searched_for_and_not_retried(rest, spec, 
     create = rest.post("/v2/sandboxes").mock(side_effect=[outcome])
     search = rest.get("/v2/sandboxes").respond(200, json=[])
     provider = E2BProvider()
-    with pytest.raises(ProviderError, match="could not create an E2B sandbox"):
+    with pytest.raises(UncertainCreateError, match="could not create an E2B sandbox"):
         await provider.create(spec)
     assert (searches := search.call_count) > 0
     await provider.destroy(spec.name)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import math
 import os
 import random
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from remote_runtime.providers.e2b.stdin import WINDOW_BYTES
 from remote_runtime.providers.seam import STDERR_TAIL_CHARS, ProviderError, SandboxGoneError
-from tests.e2b.conftest import read_all
+from tests.e2b.conftest import read_all, use_up_launcher
 
 ECHO = "import os\nwhile data := os.read(0, 65536): os.write(1, data)"
 DEAF = "import time; print(end='ready'); time.sleep(60)"
@@ -74,6 +75,25 @@ async def test_a_writer_waits_for_a_process_that_does_not_read(e2b_standin, pyth
     with pytest.raises(ProviderError):
         await flooding
     assert written == WINDOW_BYTES
+
+
+async def test_tiny_writes_count_for_what_they_cost_to_hold(e2b_standin, python, monkeypatch):
+    monkeypatch.setattr("remote_runtime.providers.e2b.stdin.WINDOW_BYTES", 6400)
+    process, written = await python(DEAF), 0
+    held = e2b_standin.hold("stream_input")
+
+    async def drip():
+        nonlocal written
+        for _ in range(6400):
+            await process.write(b"x")
+            written += 1
+
+    dripping = asyncio.create_task(drip())
+    await e2b_standin.until(lambda: held.hits)
+    await process.disconnect()
+    with pytest.raises(ProviderError):
+        await dripping
+    assert written == 100
 
 
 async def test_a_process_waits_for_a_host_that_does_not_read(python, sandbox):
@@ -170,6 +190,7 @@ async def test_a_dropped_stream_is_an_error_and_its_process_can_still_be_ended(e
 @pytest.mark.parametrize("status", [None, 429, 500])
 async def test_nothing_is_sent_after_input_was_lost(e2b_standin, python, status):
     process = await python(ECHO)
+    e2b_standin.requests.clear()
     e2b_standin.fail("stream_input", status)
     for _ in range(2):
         with pytest.raises(ProviderError, match="could not write"):
@@ -177,9 +198,11 @@ async def test_nothing_is_sent_after_input_was_lost(e2b_standin, python, status)
     assert e2b_standin.requests.count("stream_input") == 1
 
 
+@pytest.mark.usefixtures("short_pauses")
 @pytest.mark.parametrize("status", [None, 401, 429, 500, 502, 507])
 async def test_daemon_failures_become_provider_errors(e2b_standin, sandbox, status):
-    e2b_standin.fail("upload", status)
+    await use_up_launcher(sandbox)
+    e2b_standin.fail("upload", status, times=math.inf)
     e2b_standin.fail("start", status)
     with pytest.raises(ProviderError, match="could not write runner"):
         await sandbox.write_file("runner", b"")

@@ -19,7 +19,6 @@ WAIT = "import time\nprint(end='going')\ntime.sleep(100)"
         ("create", {"status": 400}, "setup"),
         ("start", {"status": 500}, "setup"),
         ("upload", {"status": 507}, "setup"),
-        ("start", {"status": 500, "skip": 1}, "spawn"),
     ],
 )
 async def test_a_failed_set_up_is_typed_and_the_next_run_works(e2b_standin, route, fault, phase):
@@ -27,6 +26,21 @@ async def test_a_failed_set_up_is_typed_and_the_next_run_works(e2b_standin, rout
     async with Runtime("e2b") as runtime:
         result = await runtime.run("1")
         assert (ending(result), result.error.may_have_run) == (("worker-exit", phase), False)
+        assert (await runtime.run("1")).ok
+
+
+async def test_a_failed_spawn_is_typed_and_the_next_run_works(e2b_standin):
+    uploading = e2b_standin.hold("upload")
+    e2b_standin.fail("start", 500, skip=1)
+    async with Runtime("e2b") as runtime:
+        running = asyncio.create_task(runtime.run("1"))
+        await e2b_standin.until(lambda: uploading.hits)
+        # With the launcher's stream cut, the runner takes a request of its own.
+        e2b_standin.cut("start")
+        await e2b_standin.until(lambda: "info" in e2b_standin.requests)
+        uploading.release()
+        result = await running
+        assert (ending(result), result.error.may_have_run) == (("worker-exit", "spawn"), False)
         assert (await runtime.run("1")).ok
 
 

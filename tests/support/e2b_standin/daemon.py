@@ -1,12 +1,15 @@
 """The calls that `envd`, the daemon in a sandbox, answers; with its awkward habits.
 
 - When a stream drops, the process lives on, sees no end of stdin, and its output is discarded.
+- A broken input stream shows no error until it is closed, or some 500 KB more have been sent.
+- A restarted daemon forgets its processes. They live on, with their three pipes closed.
 - A signal reaches one process. The end event waits while any descendant holds a pipe.
 - Output comes in chunks of at most 32 KiB, among keep-alives. Uploads take no mode.
 - Each request has a thread, so concurrent input arrives in any order.
 """
 
 import base64
+import gzip
 import os
 import selectors
 import signal
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 32 * 2**10
 _KEEPALIVE_SECONDS = 0.25
+_UNNOTICED_BYTES = 500_000
 
 
 def send_event(command: Command, event: dict) -> None:
@@ -38,10 +42,14 @@ def health(standin: "StandIn", machine: Machine, exchange: Exchange) -> None:
 
 
 def upload(standin: "StandIn", machine: Machine, exchange: Exchange) -> None:
-    boundary = exchange.headers.get_boundary().encode()
-    part = exchange.body.split(b"--" + boundary)[1]
-    path = exchange.query["path"]
-    machine.write_file(path, part.partition(b"\r\n\r\n")[2].removesuffix(b"\r\n"))
+    data, path = exchange.body, exchange.query["path"]
+    standin.upload_bytes.append(len(data))
+    if exchange.headers.get("Content-Encoding") == "gzip":
+        data = gzip.decompress(data)
+    if boundary := exchange.headers.get_boundary():
+        part = data.split(b"--" + boundary.encode())[1]
+        data = part.partition(b"\r\n\r\n")[2].removesuffix(b"\r\n")
+    machine.write_file(path, data)
     exchange.reply(200, [{"name": os.path.basename(path), "path": path, "type": "file"}])
 
 
@@ -57,6 +65,8 @@ def start(standin: "StandIn", machine: Machine, exchange: Exchange) -> None:
     standin.notify()
     with process.stdout, process.stderr:
         _relay_output(standin, machine, command)
+    if command.is_forgotten:
+        command.close_stdin()
     status = process.wait()
     command.ended = True
     command.close_stdin()
@@ -73,7 +83,7 @@ def _relay_output(standin: "StandIn", machine: Machine, command: Command) -> Non
     with selectors.DefaultSelector() as pipes:
         pipes.register(command.process.stdout, selectors.EVENT_READ, "stdout")
         pipes.register(command.process.stderr, selectors.EVENT_READ, "stderr")
-        while pipes.get_map() and machine.running:
+        while pipes.get_map() and machine.running and not command.is_forgotten:
             if not (ready := pipes.select(_KEEPALIVE_SECONDS)):
                 send_event(command, {"keepalive": {}})
             for pipe, _ in ready:
@@ -84,10 +94,14 @@ def _relay_output(standin: "StandIn", machine: Machine, command: Command) -> Non
 
 
 def stream_input(standin: "StandIn", machine: Machine, exchange: Exchange) -> None:
-    error = None
+    error, dropped_bytes = None, 0
     try:
         for message in exchange.messages():
-            if "start" in message:
+            if exchange.is_broken:
+                dropped_bytes += len(message.get("data", {}).get("input", {}).get("stdin", ""))
+                if dropped_bytes > _UNNOTICED_BYTES:
+                    break
+            elif "start" in message:
                 command = machine.command(message["start"]["process"]["pid"])
             elif "data" in message:
                 if standin.delay_seconds:
@@ -95,10 +109,12 @@ def stream_input(standin: "StandIn", machine: Machine, exchange: Exchange) -> No
                 command.write(base64.b64decode(message["data"]["input"]["stdin"]))
     except Refusal as refusal:
         error = refusal.body
+    if exchange.is_broken:
+        return exchange.cut()
     exchange.open_stream()
     if error is None:
         exchange.send_message({})
-    exchange.close_stream(error)
+    return exchange.close_stream(error)
 
 
 def send_input(standin: "StandIn", machine: Machine, exchange: Exchange) -> None:
@@ -118,7 +134,7 @@ def send_signal(standin: "StandIn", machine: Machine, exchange: Exchange) -> Non
 
 
 def list_processes(standin: "StandIn", machine: Machine, exchange: Exchange) -> None:
-    live = [command for command in machine.commands if not command.ended]
+    live = [command for command in machine.commands if command.is_known]
     exchange.reply(200, {"processes": [{"pid": c.process.pid, "config": c.config} for c in live]})
 
 

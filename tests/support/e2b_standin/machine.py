@@ -11,12 +11,12 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
+from tests.support.e2b_standin.cgroup import MemoryCgroup
 from tests.support.e2b_standin.wire import Exchange, Refusal
-
-PLAN_CAP_SECONDS = 3600
 
 
 class Command:
@@ -29,6 +29,12 @@ class Command:
         self.sending = threading.Lock()
         self.writing = threading.Lock()
         self.ended = False
+        self.is_forgotten = False
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the daemon would list it."""
+        return not self.ended and not self.is_forgotten
 
     def write(self, data: bytes) -> None:
         with self.writing:
@@ -47,7 +53,14 @@ class Command:
 
 
 class Machine:
-    def __init__(self, request: dict, *, users_own: bool = False) -> None:
+    def __init__(
+        self,
+        request: dict,
+        *,
+        max_lifetime_seconds: float,
+        memory_bytes: int | None,
+        users_own: bool = False,
+    ) -> None:
         self.id = "i" + secrets.token_hex(10)
         self.token = secrets.token_hex(16)
         self.request = request
@@ -55,21 +68,27 @@ class Machine:
         self.metadata: dict[str, str] = request.get("metadata") or {}
         self.users_own = users_own
         self.started_at = time.time()
+        """When it was created or last resumed. The plan's cap on its life counts from here."""
+        self.max_lifetime_seconds = max_lifetime_seconds
         self.set_lifetime(request.get("timeout", 300))
         self.ending: str | None = None
         """`"killed"` or `"expired"`, once its processes and folders are gone."""
         self.running = True
+        """True until it has been killed or has expired, even while it is paused."""
+        self.state: Literal["running", "pausing", "paused"] = "running"
+        self.cgroup = None if memory_bytes is None else MemoryCgroup(self.id, memory_bytes)
         self.commands: list[Command] = []
         self.exchanges: set[Exchange] = set()
         self.home = Path(tempfile.mkdtemp(prefix="e2b-standin-")).resolve()
         self.folders = [self.home]
+        self._paused_processes: set[psutil.Process] = set()
         self._lock = threading.Lock()
 
     def set_lifetime(self, seconds: float) -> None:
-        self.ends_at = time.time() + min(seconds, PLAN_CAP_SECONDS)
+        self.ends_at = min(time.time() + seconds, self.started_at + self.max_lifetime_seconds)
 
     def check_running(self) -> None:
-        if not self.running:
+        if not self.running or self.state != "running":
             raise Refusal(502, "The sandbox was not found")
 
     def start(self, config: dict, stdin: bool, stream: Exchange) -> Command:
@@ -91,7 +110,7 @@ class Machine:
             ]
             try:
                 process = subprocess.Popen(
-                    argv,
+                    self.cgroup.wrap(argv) if self.cgroup else argv,
                     env=variables | config.get("envs", {}),
                     cwd=config.get("cwd") or self.home,
                     stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
@@ -106,7 +125,7 @@ class Machine:
 
     def command(self, pid: int) -> Command:
         for command in self.commands:
-            if command.process.pid == pid and not command.ended:
+            if command.process.pid == pid and command.is_known:
                 return command
         raise Refusal(404, f"process with pid {pid} not found", "not_found")
 
@@ -141,27 +160,65 @@ class Machine:
             found.update(descendants)
         return found
 
+    def pause(self, *, finished: bool) -> None:
+        with self._lock:
+            if self.state == "running":
+                self.state = "pausing"
+                self._cut_streams()
+                self._paused_processes = self._freeze()
+            if finished:
+                self.state = "paused"
+
+    def resume(self, lifetime_seconds: float) -> None:
+        with self._lock:
+            self.started_at = time.time()
+            self.set_lifetime(lifetime_seconds)
+            for process in self._paused_processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+            self.state, self._paused_processes = "running", set()
+
+    def restart_daemon(self, *, kill: bool) -> None:
+        with self._lock:
+            self._cut_streams()
+            for command in self.commands:
+                command.is_forgotten = True
+            if kill:
+                self._kill_everything()
+
     def stop(self, ending: str) -> None:
         """Pull the plug: streams break with no end event, and everything in it goes."""
         with self._lock:
             if not self.running:
                 return
             self.running = False
-            for exchange in list(self.exchanges):
-                exchange.cut()
+            self._cut_streams()
             self._kill_everything()
+            if self.cgroup is not None:
+                self.cgroup.remove()
             for folder in filter(Path.exists, self.folders):
                 subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
                 shutil.rmtree(folder)
             self.ending = ending
 
-    def _kill_everything(self) -> None:
-        frozen: set[psutil.Process] = set()
-        while fresh := self.processes() - frozen:
+    def _cut_streams(self) -> None:
+        for exchange in list(self.exchanges):
+            exchange.cut()
+
+    def _freeze(self) -> set[psutil.Process]:
+        """Stop every process, and return those that were not stopped already."""
+        seen, stopped = set(), set()
+        while fresh := self.processes() - seen:
             for process in fresh:
                 with suppress(psutil.NoSuchProcess):
+                    if process.status() != psutil.STATUS_STOPPED:
+                        stopped.add(process)
                     process.suspend()
-            frozen |= fresh
+            seen |= fresh
+        return stopped
+
+    def _kill_everything(self) -> None:
+        frozen = self._freeze() | self.processes()
         for process in frozen:
             with suppress(psutil.NoSuchProcess):
                 process.kill()

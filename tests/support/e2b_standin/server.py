@@ -14,9 +14,12 @@ from tests.support.e2b_standin.wire import Exchange
 class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
-    def _serve(self) -> None:
+    def handle(self) -> None:
         with suppress(ConnectionError):
-            self.server.serve(Exchange(self))
+            super().handle()
+
+    def _serve(self) -> None:
+        self.server.serve(Exchange(self))
 
     do_GET = do_POST = do_DELETE = _serve  # noqa: N815
 

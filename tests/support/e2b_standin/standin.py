@@ -25,6 +25,7 @@ class Fault:
     status: int | None = None
     """`None` cuts the connection without a reply."""
     message: str = "injected fault"
+    retry_after: int | None = None
     after: bool = False
     gate: threading.Event | None = None
     hits: int = field(default=0, init=False)
@@ -43,17 +44,30 @@ class StandIn:
         self.api_key = "e2b_" + secrets.token_hex(20)
         self.templates = {"base"}
         self.max_sandboxes = 20
+        """Paused sandboxes do not count."""
+        self.creates_per_second: int | None = None
+        self.max_lifetime_seconds = 3600.0
+        """The plan's cap on the life of sandboxes made from now on."""
+        self.memory_bytes: int | None = None
+        """Sandboxes made from now on run their commands in a cgroup with this ceiling."""
+        self.keeps_connections = False
+        """Let the SDK pool its connections, as the real service does."""
         self.delay_seconds = 0.0
         """Added to each request, and to each message of streamed input."""
         self.sandboxes: list[Machine] = []
         """Every sandbox that there has been, oldest first."""
         self.requests: list[str] = []
         """The route of every request, in order of arrival."""
+        self.upload_bytes: list[int] = []
+        """The size of every upload, as it was sent."""
+        self.admitting = threading.Lock()
+        self.admitted_at: list[float] = []
         self._faults: list[Fault] = []
         self._listeners: set[Callable[[], object]] = set()
         self._lock = threading.Lock()
         self._server = Server(self._serve, self._expire_due)
-        self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
+        self.port = self._server.server_address[1]
+        self.url = f"http://127.0.0.1:{self.port}"
 
     @property
     def variables(self) -> dict[str, str]:
@@ -62,11 +76,21 @@ class StandIn:
 
     @property
     def running(self) -> list[Machine]:
+        """The sandboxes that have not ended, paused ones included."""
         return [machine for machine in self.sandboxes if machine.running]
 
     def add_sandbox(self, lifetime_seconds: float = 300) -> Machine:
         """Make a sandbox as its user would, to be attached to. It may outlive the test."""
-        machine = Machine({"templateID": "base", "timeout": lifetime_seconds}, users_own=True)
+        request = {"templateID": "base", "timeout": lifetime_seconds}
+        return self.make_machine(request, users_own=True)
+
+    def make_machine(self, request: dict, *, users_own: bool = False) -> Machine:
+        machine = Machine(
+            request,
+            max_lifetime_seconds=self.max_lifetime_seconds,
+            memory_bytes=self.memory_bytes,
+            users_own=users_own,
+        )
         self.sandboxes.append(machine)
         return machine
 
@@ -93,16 +117,34 @@ class StandIn:
 
     def cut(self, route: str) -> None:
         """Break the open `start` (output) or `stream_input` streams. The processes live on."""
+        for exchange in self._open_exchanges(route):
+            exchange.cut()
+
+    def break_input(self) -> None:
+        """Drop all that follows on the open input streams, and show no error. New ones work."""
+        for exchange in self._open_exchanges("stream_input"):
+            exchange.is_broken = True
+
+    def restart_daemon(self, *, kill: bool = False) -> None:
+        """Cut every stream and forget every process. With `kill`, they die too. Files stay."""
         for machine in self.running:
-            for exchange in list(machine.exchanges):
-                if _route_of(exchange)[0] == route:
-                    exchange.cut()
+            machine.restart_daemon(kill=kill)
+        self.notify()
+
+    def pause(self, *, finished: bool = True) -> None:
+        """Cut every stream, and stop every process until its sandbox is connected to.
+
+        Unless `finished`, the pause is still under way, and a renewal is answered with 409.
+        """
+        for machine in self.running:
+            machine.pause(finished=finished)
+        self.notify()
 
     def emit(self, data: bytes) -> None:
         """Send `data` as though every live process had written it to stdout."""
         for machine in self.running:
             for command in machine.commands:
-                if not command.ended:
+                if command.is_known:
                     daemon.send_output(command, "stdout", data)
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -133,15 +175,20 @@ class StandIn:
         self.expire()
         return [f"sandbox {name} was left running" for name in left] + self._server.crashes
 
+    def _open_exchanges(self, route: str) -> list[Exchange]:
+        exchanges = [each for machine in self.running for each in list(machine.exchanges)]
+        return [each for each in exchanges if _route_of(each)[0] == route]
+
     def _expire_due(self) -> None:
         for machine in self.running:
-            if time.time() >= machine.ends_at:
+            if machine.state == "running" and time.time() >= machine.ends_at:
                 machine.stop("expired")
                 self.notify()
 
     def _serve(self, exchange: Exchange) -> None:
         route, arguments = _route_of(exchange)
         if route != "stream_input":
+            exchange.keeps_connection = self.keeps_connections
             exchange.body = b"".join(exchange.chunks())
         fault = self._arrive(route)
         if self.delay_seconds:
@@ -156,10 +203,10 @@ class StandIn:
                     exchange.muted = False
                 if fault.status is None:
                     return exchange.cut()
-                raise Refusal(fault.status, fault.message)
+                raise Refusal(fault.status, fault.message, retry_after=fault.retry_after)
             self._dispatch(exchange, route, arguments)
         except Refusal as refusal:
-            exchange.reply(refusal.status, refusal.body)
+            exchange.reply(refusal.status, refusal.body, refusal.headers)
         finally:
             self.notify()
 

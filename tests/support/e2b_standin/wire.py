@@ -14,8 +14,11 @@ _END_OF_STREAM = 2
 class Refusal(Exception):  # noqa: N818
     """Becomes an error reply. `code` is Connect's name for it, on the daemon's calls."""
 
-    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, code: str | None = None, retry_after: int | None = None
+    ) -> None:
         self.status = status
+        self.headers = {} if retry_after is None else {"Retry-After": retry_after}
         self.body = {"code": code or status, "message": message}
 
 
@@ -28,17 +31,21 @@ class Exchange:
         self.body = b""
         self.muted = False
         """Carry the request out, but send nothing."""
+        self.is_broken = False
+        """For an input stream: what arrives is dropped, and for a while the client is not told."""
+        self.keeps_connection = False
+        """After a plain reply, wait for another request on the same connection."""
 
     def chunks(self) -> Iterator[bytes]:
         source = self._handler.rfile
         if self.headers.get("Transfer-Encoding") != "chunked":
-            yield source.read(int(self.headers.get("Content-Length", 0)))
+            yield self._read(int(self.headers.get("Content-Length", 0)))
             return
         while True:
             if not (line := source.readline()).endswith(b"\n"):
                 raise ConnectionResetError("the request was cut off")
             size = int(line, 16)
-            yield source.read(size + 2)[:size]
+            yield self._read(size + 2)[:size]
             if size == 0:
                 return
 
@@ -57,6 +64,9 @@ class Exchange:
     def reply(self, status: int, body: object = None, headers: dict | None = None) -> None:
         content = b"" if body is None else json.dumps(body).encode()
         sized = {"Content-Type": "application/json", "Content-Length": len(content)}
+        if self.keeps_connection:
+            sized["Connection"] = "keep-alive"
+            self._handler.close_connection = False
         self._send(self._head(status, sized | (headers or {})) + content)
 
     def open_stream(self) -> None:
@@ -76,10 +86,15 @@ class Exchange:
         with suppress(OSError):
             self._handler.connection.shutdown(socket.SHUT_RDWR)
 
+    def _read(self, size: int) -> bytes:
+        if len(data := self._handler.rfile.read(size)) < size:
+            raise ConnectionResetError("the request was cut off")
+        return data
+
     def _head(self, status: int, headers: dict) -> bytes:
         # Closing keeps the SDK's process-wide pool from holding a descriptor after the test.
-        lines = [f"HTTP/1.1 {status} -", "Connection: close"]
-        lines += [f"{name}: {value}" for name, value in headers.items()]
+        headers = {"Connection": "close"} | headers
+        lines = [f"HTTP/1.1 {status} -", *(f"{name}: {value}" for name, value in headers.items())]
         return "\r\n".join([*lines, "", ""]).encode()
 
     def _send(self, data: bytes) -> None:

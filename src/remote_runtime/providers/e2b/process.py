@@ -12,13 +12,13 @@ from remote_runtime.providers.e2b.connection import Connection
 from remote_runtime.providers.e2b.stdin import Stdin
 from remote_runtime.providers.seam import (
     STDERR_TAIL_CHARS,
+    ConnectionLostError,
     Process,
     ProviderError,
     SandboxGoneError,
 )
 
 GRACE_SECONDS = 1.0
-_KILL_SECONDS = 10.0
 _UNREAD_BYTES = 256 * 2**10
 
 # The arguments are never parsed. The SDK's own shell is a login shell, whose profile may print.
@@ -37,6 +37,7 @@ class E2BProcess(Process):
     """The SDK decodes output, so bytes on stdout that are not UTF-8 arrive as U+FFFD."""
 
     _handle: "e2b.AsyncCommandHandle[None]"
+    _client: e2b.AsyncSandbox
     _stdin: Stdin
     _watcher: asyncio.Task[None]
 
@@ -50,6 +51,8 @@ class E2BProcess(Process):
         self._failure: ProviderError | None = None
         self._exited = asyncio.Event()
         self._ending = False
+        self._stream_broke = False
+        self._disconnected = False
         self._dropping = False
         self._terminating = asyncio.Lock()
 
@@ -63,8 +66,9 @@ class E2BProcess(Process):
         variables: Mapping[str, str] | None = None,
     ) -> Self:
         self = cls(connection)
-        async with connection.attempt("start a process"):
-            self._handle = await connection.client.commands.run(
+        self._handle = await connection.send(
+            "start a process",
+            lambda client: client.commands.run(
                 argv[-1],
                 shell=[*_EXEC, *argv[:-1]],
                 cwd=cwd,
@@ -75,11 +79,20 @@ class E2BProcess(Process):
                 retain_output=False,
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
-            )
-        self._stdin = Stdin(connection.client, self._handle.pid)
+            ),
+        )
+        self._client = connection.client
+        self._stdin = Stdin(self._client, self._handle.pid)
         self._watcher = asyncio.create_task(self._watch(), name="remote-runtime e2b process")
         self._watcher.add_done_callback(lambda _: self._readable.set())
         return self
+
+    @property
+    def is_open(self) -> bool:
+        """False once the process has ended, or its output stream is known to be broken."""
+        # A client is replaced only after a pause or a stall, and its streams survive neither.
+        is_broken = self._stream_broke or self._client is not self._connection.client
+        return not is_broken and not self._watcher.done()
 
     async def read(self) -> bytes:
         while not self._unread and not self._watcher.done():
@@ -97,8 +110,10 @@ class E2BProcess(Process):
             raise self._failure
         if self._ending or self._exited.is_set():
             raise ProviderError("could not write to a process that has ended")
-        async with self._connection.attempt("write to a process"):
+        try:
             await self._stdin.write(data)
+        except Exception as error:
+            raise await self._explain("write to a process", error) from None
 
     @property
     def stderr_tail(self) -> str:
@@ -121,10 +136,16 @@ class E2BProcess(Process):
                 with suppress(SandboxGoneError):
                     await self._end()
             finally:
-                self._watcher.cancel()
-                await asyncio.gather(
-                    self._stdin.abandon(), self._handle.disconnect(), asyncio.wait([self._watcher])
-                )
+                await self.disconnect()
+
+    async def disconnect(self) -> None:
+        if not self._watcher.done() and not self._ending:
+            self._failure = ConnectionLostError("the connection to the process was given up")
+        self._disconnected = True
+        self._watcher.cancel()
+        await asyncio.gather(
+            self._stdin.abandon(), self._handle.disconnect(), asyncio.wait([self._watcher])
+        )
 
     async def _end(self) -> None:
         if self._exited.is_set() or isinstance(self._failure, SandboxGoneError):
@@ -138,16 +159,17 @@ class E2BProcess(Process):
                 await self._exited.wait()
         if self._exited.is_set():
             return
-        async with self._connection.attempt("kill a process"):
-            await self._connection.client.commands.kill(self._handle.pid, _KILL_SECONDS)
+        await self._connection.kill_process(self._handle.pid)
         # The end event is not awaited: it is withheld while any child holds a pipe.
         if self._status is None:
             self._status = -signal.SIGKILL
 
     async def _close_stdin(self) -> None:
         try:
-            async with self._connection.attempt("close a process's stdin"):
-                await self._handle.close_stdin()
+            await self._connection.send(
+                "close a process's stdin",
+                lambda client: client.commands.close_stdin(self._handle.pid),
+            )
         except SandboxGoneError:
             raise
         except ProviderError:
@@ -155,14 +177,19 @@ class E2BProcess(Process):
 
     async def _watch(self) -> None:
         try:
-            async with self._connection.attempt("read from a process"):
-                try:
-                    self._status = (await self._handle.wait()).exit_code
-                except e2b.CommandExitException as ended:
-                    self._status = _SIGNAL_STATUS.get(ended.error or "", ended.exit_code)
-            self._exited.set()
-        except ProviderError as error:
-            self._failure = error
+            self._status = (await self._handle.wait()).exit_code
+        except e2b.CommandExitException as ended:
+            self._status = _SIGNAL_STATUS.get(ended.error or "", ended.exit_code)
+        except Exception as error:
+            self._stream_broke = True
+            self._failure = await self._explain("read from a process", error)
+            return
+        self._exited.set()
+
+    async def _explain(self, action: str, error: Exception) -> ProviderError:
+        if self._disconnected:  # We broke the stream ourselves, and must not wait on the network.
+            return self._failure or ProviderError(f"could not {action} that has ended")
+        return await self._connection.explain_broken_stream(action, error)
 
     async def _on_stdout(self, text: str) -> None:
         # The SDK reads no further until this returns, which holds the process back.

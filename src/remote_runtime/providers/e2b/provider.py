@@ -3,12 +3,14 @@
 import asyncio
 import importlib
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
 from remote_runtime.configuration import configure
+from remote_runtime.providers.e2b.create_queue import CreateQueue
 from remote_runtime.providers.e2b.settings import E2BSettings, fingerprint
 from remote_runtime.providers.seam import Locator, Provider, ProviderError, Sandbox, SandboxSpec
 
@@ -74,6 +76,9 @@ class E2BProvider(Provider):
         self._sandboxes: dict[str, E2BSandbox] = {}
         self._never_made: set[str] = set()
         self._unconfirmed: set[str] = set()
+        """Names under which a request, never answered, may have made a sandbox."""
+        self._queue = CreateQueue()
+        self._accounts: dict[SecretStr, Account] = {}
         self._tenants: dict[str, str | None] = {}
 
     def __repr__(self) -> str:
@@ -88,13 +93,16 @@ class E2BProvider(Provider):
         options = {**account.address(), "_key_fingerprint": fingerprint(key)}
         return Locator(options=options, secrets={"api_key": key})
 
+    def withdraw(self, name: str) -> None:
+        self._queue.withdraw(name)
+
     async def create(self, spec: SandboxSpec) -> Sandbox:
         self._never_made.add(spec.name)
         account = await self._account()
         if (sandbox_id := self._settings.sandbox_id) is None:
             sandbox = await self._create(account, spec)
         elif self._tenants.setdefault(sandbox_id, spec.tenant) == spec.tenant:
-            sandbox = await account.attach(sandbox_id, spec)
+            sandbox = await self._attach(account, sandbox_id, spec)
         else:
             raise ProviderError(
                 f"E2B sandbox {sandbox_id} has served another tenant, and tenants never share "
@@ -114,35 +122,45 @@ class E2BProvider(Provider):
         if name in self._never_made:
             self._never_made.discard(name)
             return
-        sandbox = self._sandboxes.get(name)
+        if (sandbox := self._sandboxes.get(name)) is not None:
+            await sandbox.release()
         if self._settings.sandbox_id is not None:
             if sandbox is not None:
                 await sandbox.vacate()
         else:
             account = await self._account()
             if sandbox is not None:
-                found: Sequence[str] = [sandbox.id]
-            else:
-                found = await account.find(name, patiently=name in self._unconfirmed)
-            for sandbox_id in found:
-                await account.kill(sandbox_id)
+                await account.kill(sandbox.id)
+            if sandbox is None or name in self._unconfirmed:
+                may_be_starting = sandbox is None and name in self._unconfirmed
+                for sandbox_id in await account.find(name, patiently=may_be_starting):
+                    await account.kill(sandbox_id)
         # Only now, so that a destroy that failed can be tried again.
         self._sandboxes.pop(name, None)
         self._unconfirmed.discard(name)
 
     async def _create(self, account: "Account", spec: SandboxSpec) -> "E2BSandbox":
-        from remote_runtime.providers.e2b.account import RefusedError
+        from remote_runtime.providers.e2b.connection import Connection
+        from remote_runtime.providers.e2b.creation import Creation
+        from remote_runtime.providers.e2b.sandbox import E2BSandbox
 
-        self._never_made.discard(spec.name)
-        self._unconfirmed.add(spec.name)
+        creation = Creation(account, self._queue, spec)
         try:
-            sandbox = await account.create(spec)
-        except RefusedError:
-            self._unconfirmed.discard(spec.name)
-            self._never_made.add(spec.name)
-            raise
-        self._unconfirmed.discard(spec.name)
-        return sandbox
+            connection = Connection(account, await creation.run())
+        finally:
+            if creation.open_requests:
+                self._never_made.discard(spec.name)
+                self._unconfirmed.add(spec.name)
+        return E2BSandbox(connection, spec, borrowed=False, renewed_at=creation.asked_at)
+
+    async def _attach(self, account: "Account", sandbox_id: str, spec: SandboxSpec) -> "E2BSandbox":
+        from remote_runtime.providers.e2b.connection import Connection
+        from remote_runtime.providers.e2b.sandbox import E2BSandbox
+        from remote_runtime.providers.e2b.transport import despite_cuts
+
+        asked_at = time.monotonic()
+        client = await despite_cuts(lambda: account.connect(sandbox_id))
+        return E2BSandbox(Connection(account, client), spec, borrowed=True, renewed_at=asked_at)
 
     async def _account(self) -> "Account":
         global _sdk_pid
@@ -162,4 +180,5 @@ class E2BProvider(Provider):
             )
         from remote_runtime.providers.e2b.account import Account
 
-        return Account(self._settings, api_key)
+        # What it learns of the plan is kept, for as long as the key stays the same.
+        return self._accounts.setdefault(api_key, Account(self._settings, api_key))

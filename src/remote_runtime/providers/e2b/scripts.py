@@ -2,23 +2,53 @@
 
 NO_PYTHON_STATUS = 90
 
-PREPARE = f"""
-mkdir -m 700 "$1" || exit
+LAUNCHER = rf"""
+folder=$1
 shift
-for python; do
-    "$python" -I -S -c '
+mkdir -m 700 "$folder" 2>/dev/null || if [ -d "$folder" ] && [ -O "$folder" ] && [ ! -L "$folder" ]
+then chmod 700 "$folder"
+else mkdir -m 700 "$folder"
+fi || exit
+
+find_python() {{
+    for python; do
+        "$python" -I -S -c '
 import sys
 sys.exit(1) if sys.version_info < (3, 9) else print(sys.executable)
-' 2>/dev/null && exit
+' </dev/null 2>/dev/null && return
+    done
+    exit {NO_PYTHON_STATUS}
+}}
+find_python "$@"
+
+read -r count || exit
+set --
+while [ $# -lt "$count" ]; do
+    IFS= read -r line || exit
+    argument=$(printf '%b.' "$line")
+    set -- "$@" "${{argument%.}}"
 done
-exit {NO_PYTHON_STATUS}
+cd "$folder" && exec "$@"
 """
-"""Shell. Given a folder and candidates, makes the folder and prints the first Python that suits."""
+"""Shell. Given a folder and candidates, makes the folder and prints the first Python that suits.
+
+It then reads a command from stdin, and becomes it. `read` takes no byte past its line, so the rest
+of stdin is the command's. The full stop guards an argument's last newlines, which `$(...)` strips.
+"""
 
 KILL = """
 import os, signal, sys, time
 
-folder, doomed = sys.argv[1], {int(pid) for pid in sys.argv[2:]}
+folder, doomed = os.path.join(*sys.argv[1:3]), {int(pid) for pid in sys.argv[3:]}
+
+def is_inside(path):
+    return (path + "/").startswith(folder + "/")
+
+def uses_folder(pid):
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        if any(map(is_inside, os.fsdecode(file.read()).split("\\0"))):
+            return True
+    return is_inside(os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)"))
 
 def survey():
     parents, inside = {}, set()
@@ -28,8 +58,7 @@ def survey():
                 state, parent = file.read().rpartition(b")")[2].split()[:2]
             if state != b"Z":
                 parents[pid] = int(parent)
-                cwd = os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)")
-                if (cwd + "/").startswith(folder + "/"):
+                if uses_folder(pid):
                     inside.add(pid)
         except (OSError, ValueError):
             pass
@@ -58,7 +87,12 @@ while doomed := survey():
         send(doomed, signal.SIGSTOP)
         stopped |= doomed
 """
-"""Python. Given a folder and pids, kills them, all that work in the folder, and descendants."""
+"""Python. Kills the given pids, all that use a folder, and their descendants.
+
+A process uses the folder if it works there or has it in an argument, which finds the runner even
+when the daemon has forgotten it. The folder comes in two parts, so that this script does not find
+itself, or a copy that was started before a cut.
+"""
 
 REMOVE = 'rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1"; rm -rf "$1"; }'
 """Shell. Removes a folder, even if a program has locked part of it."""

@@ -12,6 +12,8 @@ import e2b
 
 WINDOW_BYTES = 4 * 2**20
 _MESSAGE_BYTES = 256 * 2**10
+# About what it costs to queue a message, however short.
+_LEAST_MESSAGE_BYTES = 64
 
 
 class Stdin:
@@ -31,7 +33,7 @@ class Stdin:
                 await self.flush()
             message = data[start : start + _MESSAGE_BYTES]
             await (self._stream or self._open()).send(message)
-            self._unconfirmed_bytes += len(message)
+            self._unconfirmed_bytes += max(len(message), _LEAST_MESSAGE_BYTES)
 
     async def flush(self) -> None:
         """Wait until all that was written has reached the process's pipe."""
@@ -55,6 +57,7 @@ class Stdin:
             task.cancel()
         if self._senders:
             await asyncio.wait(self._senders)
+        self._senders = set()
 
     def _open(self) -> e2b.AsyncCommandInputHandle:
         if self._abandoned:
