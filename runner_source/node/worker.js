@@ -29,6 +29,9 @@ const values = require("./values.js");
  * @typedef {[kind: number, body: Uint8Array[]]} LastMessage
  */
 
+const { defineProperty, getOwnPropertyDescriptor } = Reflect;
+const { is } = Object;
+
 /** @type {LastMessage} */
 const NO_VALUE = [Kind.RESULT, []];
 /** @type {Program} */
@@ -112,9 +115,8 @@ class Worker {
     // Any inputs before this step's own are from a step that was stopped during its upload.
     const bodies = this.#inputs.splice(this.#inputs.length - program.input_messages);
     const inputs = bodies.flatMap((body) => Object.entries(values.decodeValue(body)));
-    for (const [name, value] of [...inputs, ...this.#stubs.begin(program)]) {
-      Reflect.defineProperty(globals, name, { value, writable: true, configurable: true });
-    }
+    for (const [name, value] of inputs) setGlobal(name, value);
+    for (const [name, value] of this.#stubs.begin(program)) setGlobal(name, value);
     this.#inputs = [];
 
     const run = (this.#run = { declared: {} });
@@ -196,6 +198,18 @@ class Worker {
       return failure({ limit: "memory_bytes" });
     }
     return failure({ kind: "exception", message, traceback, exit_code: 1 });
+  }
+}
+
+/**
+ * Most bindings are still in place from the last step, and checking is quicker than defining.
+ * @param {string} name
+ * @param {unknown} value
+ */
+function setGlobal(name, value) {
+  const current = getOwnPropertyDescriptor(globals, name);
+  if (!current?.writable || !is(current.value, value)) {
+    defineProperty(globals, name, { value, writable: true, configurable: true });
   }
 }
 
