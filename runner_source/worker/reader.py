@@ -42,7 +42,9 @@ class Reader:
         self._inboxes: list[Inbox] = []
         self._latest_loop: AbstractEventLoop | None = None
         self._has_thread = False
-        self._records = bytearray()
+        self._partial_header = b""
+        self._bytes_to_come = 0
+        """How much of the current record has yet to be read."""
         self._run = 0
         self._decoder = MessageDecoder(_ANY_SIZE)
 
@@ -128,15 +130,17 @@ class Reader:
             data = b""
         if not data:  # The supervisor has gone, so there is nobody left to work for.
             os._exit(0)
-        records = self._records
-        records += data
-        while len(records) >= RECORD.size:
-            run, length = RECORD.unpack_from(records)
-            if len(records) < (end := RECORD.size + length):
+        data, offset = self._partial_header + data, 0
+        while True:
+            payload = data[offset : offset + self._bytes_to_come]
+            offset += len(payload)
+            self._bytes_to_come -= len(payload)
+            for message in self._decoder.feed(payload) if payload else ():
+                self._deliver(message)
+            if len(data) - offset < RECORD.size:
+                self._partial_header = data[offset:]
                 return
+            run, self._bytes_to_come = RECORD.unpack_from(data, offset)
+            offset += RECORD.size
             if run != self._run:  # The last run may have ended in the middle of a message.
                 self._run, self._decoder = run, MessageDecoder(_ANY_SIZE)
-            payload = bytes(records[RECORD.size : end])
-            del records[:end]
-            for message in self._decoder.feed(payload):
-                self._deliver(message)
