@@ -4,22 +4,23 @@ import shutil
 import signal
 import socket
 import tempfile
+from contextlib import contextmanager
 
 import hypothesis
 import pytest
+import pytest_asyncio
 
-pytest.register_assert_rewrite("remote_runtime.testing.conformance")
+pytest.register_assert_rewrite("remote_runtime.testing.conformance", "tests.support.sharing")
 
 from remote_runtime import Runtime  # noqa: E402
 from remote_runtime.ownership import list_sandboxes  # noqa: E402
-from remote_runtime.providers.e2b import E2BProvider  # noqa: E402
-from remote_runtime.providers.local import LocalProvider, UnconfinedProvider  # noqa: E402
 from remote_runtime.testing import FakeProvider  # noqa: E402
-from tests.support import leaks  # noqa: E402
+from tests.support import leaks, sharing  # noqa: E402
 from tests.support.e2b_standin import StandIn  # noqa: E402
 from tests.support.e2b_standin.fixture import e2b_standin  # noqa: E402, F401
 
 NO_SKIPS = os.environ.get("REMOTE_RUNTIME_TEST_NO_SKIPS") == "1"
+SHARED_PROVIDER = pytest.StashKey[str]()
 
 # A shell starts background jobs with it ignored, which every child would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -55,12 +56,12 @@ def warm_process(tmp_path_factory):
     standin.close()
 
 
-@pytest.fixture(autouse=True)
-def sealed(request, dead_end, warm_process, tmp_path_factory):
-    """Cuts each test off from the user's settings and from E2B, and fails it if it leaks."""
+@contextmanager
+def seal(node, dead_end, tmp_path_factory):
+    """Cuts tests off from the user's settings and from E2B, and fails if they leak."""
     folder = tempfile.mkdtemp(prefix="test-")
     with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("live"):
+        if not node.get_closest_marker("live"):
             for name in list(os.environ):
                 if name.upper().startswith(("E2B_", "REMOTE_RUNTIME_")):
                     patch.delenv(name)
@@ -71,36 +72,81 @@ def sealed(request, dead_end, warm_process, tmp_path_factory):
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)
         inventory = leaks.Inventory(folder)
-        yield
+        yield folder
     leaked = inventory.leaks()
     shutil.rmtree(folder)
     assert not leaked
     assert not (any(state_dir.glob("locks/*")) and list_sandboxes(state_dir))
 
 
+@pytest.fixture(scope="module")
+def sealed_module(request, dead_end, warm_process, tmp_path_factory):
+    with seal(request.node, dead_end, tmp_path_factory) as folder:
+        yield folder
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def module_loop():
+    return asyncio.get_running_loop()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_runtimes(request):
+    """The module's shared runtimes, or `None` unless it is marked `shares_runtimes`."""
+    if not request.node.get_closest_marker("shares_runtimes"):
+        yield None
+        return
+    # The seal comes first, so that it looks for leaks after the loop has closed.
+    folder = request.getfixturevalue("sealed_module")
+    runtimes = sharing.SharedRuntimes(request.getfixturevalue("module_loop"), folder)
+    yield runtimes
+    runtimes.close()
+
+
+@pytest.fixture(autouse=True)
+def sealed(request, dead_end, warm_process, tmp_path_factory, shared_runtimes):
+    """Seals each test. Its value is the runtime that the test shares with others, or `None`."""
+    if name := request.node.stash.get(SHARED_PROVIDER, None):
+        with shared_runtimes.lend(name) as shared:
+            yield shared
+        return
+    if shared_runtimes is not None:
+        shared_runtimes.close()  # so that this test sees no process but its own
+    with seal(request.node, dead_end, tmp_path_factory):
+        yield None
+
+
 @pytest.fixture(params=["local", "e2b"])
-def provider(request):
+def provider(request, sealed):
     """A provider that really runs programs. A test can name others with `indirect`."""
+    if sealed is not None:
+        return sealed.provider
     if request.param == "e2b":
         request.getfixturevalue("e2b_standin")
-    return {
-        "local": LocalProvider,
-        "bubblewrap": lambda: LocalProvider(bubblewrap=True),
-        "no-bubblewrap": lambda: LocalProvider(bubblewrap=False),
-        "unconfined": UnconfinedProvider,
-        "e2b": E2BProvider,
-    }[request.param]()
+    return sharing.PROVIDERS[request.param]()
 
 
 @pytest.fixture
-async def runtime(provider):
+def runtime(request, sealed, provider):
+    """A runtime on `provider`."""
+    return request.getfixturevalue("own_runtime") if sealed is None else sealed.runtime
+
+
+@pytest.fixture
+def local(request, sealed):
+    """A runtime on the local provider."""
+    return request.getfixturevalue("own_local") if sealed is None else sealed.runtime
+
+
+@pytest.fixture
+async def own_runtime(provider):
     async with Runtime(provider) as runtime:
         yield runtime
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
 @pytest.fixture
-async def local():
+async def own_local():
     async with Runtime("local") as runtime:
         yield runtime
     assert asyncio.all_tasks() == {asyncio.current_task()}
@@ -117,6 +163,14 @@ async def faked(fake):
     async with Runtime(fake) as runtime:
         yield runtime
     assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+def pytest_collection_modifyitems(items):
+    """A runtime's sandboxes belong to one event loop, so the tests that share them share that."""
+    for item in items:
+        if name := sharing.provider_to_share(item):
+            item.stash[SHARED_PROVIDER] = name
+            item.add_marker(pytest.mark.asyncio(loop_scope="module"), append=False)
 
 
 @pytest.hookimpl(wrapper=True)

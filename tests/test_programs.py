@@ -9,6 +9,8 @@ import pytest
 from remote_runtime import Limits
 from tests.support.node import needs_node
 
+pytestmark = pytest.mark.shares_runtimes
+
 CASES = json.loads((Path(__file__).parent.parent / "fixtures/programs.json").read_text("utf-8"))
 
 

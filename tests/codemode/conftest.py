@@ -2,6 +2,7 @@ import asyncio
 from typing import Literal
 
 import pytest
+import pytest_asyncio
 from pydantic import BaseModel
 
 from remote_runtime.codemode import CodeMode, Resource, Tool, ToolSource
@@ -72,7 +73,7 @@ def make(local):
     return lambda servers=None, **options: CodeMode(servers, runtime=local, **options)
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="module")  # the loop of the shared runtime
 async def mode(make, files):
     async with make({"shop": [orders, refund], "my-files": files}) as mode:
         yield mode

@@ -7,6 +7,7 @@ import threading
 from typing import Annotated
 
 import pytest
+import pytest_asyncio
 from pydantic import AfterValidator
 
 from remote_runtime import AbortSignal, ConfigurationError, Runtime
@@ -16,10 +17,12 @@ from tests.codemode.conftest import Scripted, caught, orders, refund, value
 from tests.support.leaks import eventually
 from tests.support.node import needs_node
 
+pytestmark = pytest.mark.shares_runtimes
+
 STRICT = Policy(groups={"inside": Group(["crm"]), "outside": Group(["web"])})
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="module")  # the loop of the shared runtime
 async def walled(make):
     async with make(
         {name: Scripted("go") for name in ("crm", "web", "clock")}, policy=STRICT

@@ -15,6 +15,8 @@ from tests.cli.command import ROOT
 from tests.codemode.conftest import Scripted, caught, orders, refund, value
 from tests.support.node import TYPESCRIPT, needs_node
 
+pytestmark = pytest.mark.shares_runtimes
+
 CHAINS = {
     "python": "rows = await shop.orders(country='SE')\n"
     "[await shop.refund(order=rows[0]), await my_files.import_(file_name='a', from_=1),"

@@ -7,6 +7,8 @@ from remote_runtime.integrations.fastmcp import CodeSandbox
 from tests.integrations.task import FAILING, is_the_failure
 from tests.support.leaks import live_descendants
 
+pytestmark = pytest.mark.shares_runtimes
+
 
 def shop(runtime, *, masked=True):
     server = FastMCP("shop", mask_error_details=masked)

@@ -16,6 +16,8 @@ from remote_runtime.integrations.langchain import CodeTool
 from tests.integrations.task import FAILING, WORKING, is_the_failure
 from tests.support.leaks import live_descendants
 
+pytestmark = pytest.mark.shares_runtimes
+
 START = {"messages": [("user", "go")]}
 THREAD = {"configurable": {"thread_id": "1"}}
 

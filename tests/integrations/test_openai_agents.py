@@ -20,6 +20,8 @@ from remote_runtime.integrations.openai_agents import CodeTool
 from tests.integrations.task import FAILING, WORKING, is_the_failure
 from tests.support.leaks import live_descendants
 
+pytestmark = pytest.mark.shares_runtimes
+
 
 @function_tool
 async def price(context: RunContextWrapper[dict], sku: str) -> int:

@@ -23,6 +23,8 @@ from remote_runtime.integrations.pydantic_ai import CodeToolset
 from tests.integrations.task import FAILING, WORKING, is_the_failure
 from tests.support.leaks import live_descendants
 
+pytestmark = pytest.mark.shares_runtimes
+
 
 class Script:
     def __init__(self, *steps):

@@ -11,6 +11,8 @@ from remote_runtime.integrations._runner import Runner
 from remote_runtime.testing import fails, hangs
 from tests.support.leaks import live_descendants
 
+pytestmark = pytest.mark.shares_runtimes
+
 TWO = {"properties": {"a": {"type": "integer"}, "b": {"type": "string"}}, "required": ["a"]}
 
 

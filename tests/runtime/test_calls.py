@@ -11,6 +11,8 @@ import pytest
 from remote_runtime import AbortSignal, CallError, Limits, Namespace, Runtime, identifier_for
 from tests.support.endings import ending
 
+pytestmark = pytest.mark.shares_runtimes
+
 CATCH = "try:\n    {}\nexcept HostError as error:\n    return str(error)"
 
 

@@ -7,6 +7,8 @@ import pytest
 from remote_runtime import Limits, Runtime
 from tests.support.endings import ending
 
+pytestmark = pytest.mark.shares_runtimes
+
 CHARTS = """
 import matplotlib.pyplot as plt
 plt.figure(facecolor='red').gca().plot([1, 2]); plt.show()

@@ -6,6 +6,8 @@ from remote_runtime import Limits
 from tests.support.endings import ending
 from tests.support.node import TYPESCRIPT
 
+pytestmark = pytest.mark.shares_runtimes
+
 PROGRAMS = {
     "python": "f = open('out/new.bin', 'wb')\nf.write(open('in/a.bin', 'rb').read())\n"
     "open('edit.txt', 'w').write('EDIT')",

@@ -9,6 +9,8 @@ from remote_runtime import AbortSignal, Limits
 from tests.support.endings import ending
 from tests.support.leaks import running_commands
 
+pytestmark = pytest.mark.shares_runtimes
+
 MIB = 2**20
 SPIN = "import time\nend = time.time() + {}\nwhile time.time() < end: pass\n"
 everywhere = pytest.mark.parametrize(

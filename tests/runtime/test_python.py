@@ -8,6 +8,8 @@ import pytest
 from remote_runtime import Limits, LogEntry
 from tests.support.endings import ending
 
+pytestmark = pytest.mark.shares_runtimes
+
 VALUES = {
     "\ufeffx = '''a\r\nb'''\r\nx\r\n": "a\nb",
     "\n  ```py\n  1 + 1\n  ```  \n": 2,

@@ -4,6 +4,8 @@ from remote_runtime import Limits
 from tests.support.endings import ending
 from tests.support.leaks import running_commands
 
+pytestmark = pytest.mark.shares_runtimes
+
 SH = {"language": "shell"}
 
 

@@ -12,7 +12,7 @@ from remote_runtime.host import bundle
 from tests.support.endings import ending
 from tests.support.node import needs_node
 
-pytestmark = needs_node
+pytestmark = [needs_node, pytest.mark.shares_runtimes]
 TS = {"language": "typescript"}
 
 VALUES = {

@@ -19,9 +19,9 @@ def adopt_orphans():
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
 
 
-def live_descendants():
+def live_descendants(*, grandchildren=True):
     alive = []
-    for process in psutil.Process().children(recursive=True):
+    for process in psutil.Process().children(recursive=grandchildren):
         with suppress(psutil.NoSuchProcess):
             if process.status() != psutil.STATUS_ZOMBIE:
                 alive.append(process)
@@ -49,11 +49,12 @@ class Inventory:
         self._folder = temporary_folder
         self._before = self._take()
 
-    def leaks(self):
-        if leaks := self._new():
+    def leaks(self, *, ignoring=()):
+        """What is new and does not go away. Any such process is killed."""
+        if leaks := self.gains(ignoring=ignoring):
             gc.collect()
-            eventually(lambda: not self._new(), _SETTLING_SECONDS)
-            leaks = self._new()
+            eventually(lambda: not self.gains(ignoring=ignoring), _SETTLING_SECONDS)
+            leaks = self.gains(ignoring=ignoring)
         for process in live_descendants() if leaks else ():
             if f"process {process.pid}" in leaks:
                 leaks.append(f"which runs {process.cmdline()!r:.200}")
@@ -63,11 +64,14 @@ class Inventory:
                 pass
         return leaks
 
-    def _new(self):
-        return sorted(self._take() - self._before)
+    def gains(self, *, ignoring=(), grandchildren=True):
+        """What is new at this moment, but for entries that start with one of `ignoring`."""
+        new = self._take(grandchildren) - self._before
+        return sorted(entry for entry in new if not entry.startswith(ignoring))
 
-    def _take(self):
-        held = {f"process {process.pid}" for process in live_descendants()}
+    def _take(self, grandchildren=True):
+        processes = live_descendants(grandchildren=grandchildren)
+        held = {f"process {process.pid}" for process in processes}
         held |= {f"thread {thread.name} {thread.ident}" for thread in threading.enumerate()}
         held |= {f"file {name}" for name in os.listdir(self._folder)}
         for number in os.listdir("/dev/fd"):
