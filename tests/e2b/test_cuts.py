@@ -1,6 +1,7 @@
 """Connections that are reset, go silent or are refused, and sandboxes that are paused."""
 
 import asyncio
+import gc
 import os
 import random
 from pathlib import Path
@@ -113,7 +114,7 @@ async def test_a_spawn_that_was_cut_is_not_repeated(e2b_standin, python):
 
 
 async def test_a_spawn_that_is_given_up_on_leaves_the_dead_pool_behind(
-    e2b_standin, e2b_proxy, pooled, sandbox, python
+    e2b_standin, e2b_proxy, pooled, sandbox, python, caplog
 ):
     # Several idle connections stand in for one of HTTP/2, which would swallow every attempt.
     uploads = e2b_standin.hold("upload", times=8)
@@ -125,6 +126,8 @@ async def test_a_spawn_that_is_given_up_on_leaves_the_dead_pool_behind(
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(python("print(1)"), 0.2)
     assert await read_all(await python("print(2)")) == b"2\n"
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 async def test_a_kill_gets_past_a_black_hole(e2b_standin, e2b_proxy, pooled, spec, monkeypatch):

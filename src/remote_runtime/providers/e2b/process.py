@@ -76,6 +76,8 @@ class E2BProcess(Process):
                 background=True,
                 stdin=True,
                 timeout=0,
+                # `send` has a deadline. The SDK's own leaves a failed task behind when cancelled.
+                request_timeout=0,
                 retain_output=False,
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
