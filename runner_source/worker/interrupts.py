@@ -30,8 +30,7 @@ def arm() -> None:
 
 def program_has_handlers() -> bool:
     """Whether a signal could run the program's code, at a moment that `Allowed` cannot choose."""
-    handlers = filter(callable, map(_signal.getsignal, _State.signals))
-    return any(handler is not _on_signal for handler in handlers)
+    return [*filter(callable, map(_signal.getsignal, _State.signals))] not in ([], [_on_signal])
 
 
 class Allowed:

@@ -47,7 +47,7 @@ class Link:
 
     def next_message(self) -> Message:
         """Wait for the next INPUTS or PROGRAM message."""
-        return self._reader.wait(self._program_parts)
+        return self._reader.wait(self._program_parts, is_interruptible=False)
 
     def begin(self, message_bytes: int) -> None:
         self._is_running, self._message_bytes = True, message_bytes
@@ -61,16 +61,18 @@ class Link:
     def call(self, body: list[Piece]) -> Message:
         """Send a call, and wait for its reply."""
         inbox: Inbox = SimpleQueue()
-        self._reader.avoid_signal_handlers()
-        self._send_call(body, inbox.put)
-        return self._reader.wait(inbox)
+        with interrupts.Allowed(False) as was_allowed:
+            self._reader.avoid_signal_handlers()
+            self._send_call(body, inbox.put)
+            return self._reader.wait(inbox, is_interruptible=was_allowed)
 
     def start_call(self, body: list[Piece]) -> Future[Message]:
         """Send a call, whose reply the running event loop will read."""
         loop = get_running_loop()
         reply: Future[Message] = loop.create_future()
-        self._reader.attach(loop)
-        self._send_call(body, partial(_resolve, reply))
+        with interrupts.Allowed(False):
+            self._reader.attach(loop)
+            self._send_call(body, partial(_resolve, reply))
         return reply
 
     def finish(self, kind: MessageKind, body: list[Piece]) -> None:
@@ -81,7 +83,7 @@ class Link:
 
     def _send_call(self, body: list[Piece], on_reply: Callable[[Message], object]) -> None:
         # The lock also keeps the ids in order on the wire, as the host requires.
-        with interrupts.Allowed(False), self._sending:
+        with self._sending:
             if not self._is_running:
                 on_reply(_ENDED)
                 return

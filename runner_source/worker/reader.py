@@ -56,34 +56,38 @@ class Reader:
     def has_data(self) -> bool:
         return bool(self._readable.poll(0))
 
-    def wait(self, inbox: Inbox) -> Message:
-        """Return the next message in `inbox`. Only the waiting can be interrupted, never a read."""
-        with interrupts.Allowed(False) as was_allowed:
-            interruptible = interrupts.Allowed(was_allowed)
-            self._inboxes.append(inbox)
-            try:
-                while True:
-                    if not self._has_thread and self._turn.acquire(False):
-                        try:
-                            while inbox.empty():
-                                with interruptible:
-                                    self._readable.poll()
-                                self._read()
-                        finally:
-                            self._turn.release()
-                    with interruptible:
-                        if message := inbox.get():
-                            return message
-            finally:
-                self._inboxes.remove(inbox)
-                self._offer_turn()
+    def wait(self, inbox: Inbox, *, is_interruptible: bool) -> Message:
+        """Return the next message in `inbox`.
+
+        The caller holds interrupts off. They can be let in while this sleeps, but not as it reads.
+        """
+        asleep = interrupts.Allowed(is_interruptible)
+        self._inboxes.append(inbox)
+        try:
+            while True:
+                if self._has_thread or not self._turn.acquire(False):
+                    with asleep:
+                        message = inbox.get()
+                else:
+                    try:
+                        while inbox.empty():
+                            with asleep:
+                                self._readable.poll()
+                            self._read()
+                    finally:
+                        self._turn.release()
+                    message = inbox.get()
+                if message is not None:
+                    return message
+        finally:
+            self._inboxes.remove(inbox)
+            self._offer_turn()
 
     def attach(self, loop: AbstractEventLoop) -> None:
         """Have `loop` read whenever it is running, for the rest of its life."""
         if loop is not self._latest_loop:
-            with interrupts.Allowed(False):
-                loop.add_reader(self._control.fileno(), self._read_on_loop, loop)
-                self._latest_loop = loop
+            loop.add_reader(self._control.fileno(), self._read_on_loop, loop)
+            self._latest_loop = loop
 
     def start_thread(self) -> None:
         """Leave all reading to a thread from now on, for a program whose own threads cannot."""
@@ -117,8 +121,10 @@ class Reader:
                     self._offer_turn()
 
     def _offer_turn(self) -> None:
-        for inbox in self._inboxes[:1]:  # Another thread may empty the list, but not this copy.
-            inbox.put(None)
+        """The latest caller is likely to wait longest, so choosing it saves handovers."""
+        if not self._turn.locked():
+            for inbox in self._inboxes[-1:]:  # Another thread may empty the list, but not a slice.
+                inbox.put(None)
 
     def _read(self) -> None:
         """Deliver each message that the bytes now waiting complete. The caller has the turn."""
