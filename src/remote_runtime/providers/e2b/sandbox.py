@@ -1,6 +1,7 @@
 """One E2B sandbox: its folder and its processes."""
 
 import asyncio
+import io
 import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
@@ -62,9 +63,10 @@ class E2BSandbox(Sandbox):
         self.ends_at = self._lifetime.ends_at
 
     async def write_file(self, name: str, data: bytes) -> None:
+        # The SDK compresses a stream in a thread, but bytes on the event loop.
         await self._connection.send_despite_cuts(
             f"write {name}",
-            lambda client: client.files.write(f"{self.folder}/{name}", data, gzip=True),
+            lambda client: client.files.write(f"{self.folder}/{name}", io.BytesIO(data), gzip=True),
             REQUEST_SECONDS + len(data) // _SLOWEST_UPLOAD_BYTES_PER_SECOND,
         )
 
