@@ -79,13 +79,18 @@ def measure(path: str, pids: Iterable[int] = ()) -> int:
     return entries * ENTRY_BYTES + sum(sizes.values())
 
 
-def remove(path: str) -> int:
-    """Remove what can be removed of `path`, and return the bytes that it held."""
+def remove(path: str, kept_folder: str | None = None) -> int:
+    """Remove what can be removed of `path`, and return the bytes that it held.
+
+    If `path` holds a folder with the name `kept_folder`, that one stays, with its contents.
+    """
     total = 0
     with suppress(OSError):
-        for _, folder, name, status in walk(path):
-            # Of several links to one file, the last is charged for the contents.
+        for parents, folder, name, status in walk(path):
             is_folder = stat.S_ISDIR(status.st_mode)
+            if (parents[0] if parents else is_folder and name) == kept_folder:
+                continue
+            # Of several links to one file, the last is charged for the contents.
             total += ENTRY_BYTES + (_extra_bytes(status) if status.st_nlink <= 1 else 0)
             with suppress(OSError):
                 (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)

@@ -1,10 +1,10 @@
 """The process that workers are forked from, and that ends their trees.
 
 It never sees a run's data, so no worker inherits any. It adopts orphans, so whatever a dead worker
-leaves behind becomes its child. It signals only processes whose ids cannot have been reused: its
-own children, and those of a stopped worker. So it works down a tree a generation at a time.
+leaves behind becomes its child. It kills only its own children, whose ids cannot have been reused,
+so it works down a tree a generation at a time.
 
-Orders and reports are fixed-size records, each naming a worker by the supervisor's number.
+Orders and notices are fixed-size records, each naming a worker by the supervisor's number for it.
 """
 
 from __future__ import annotations
@@ -19,41 +19,66 @@ import sys
 import traceback
 from contextlib import suppress
 from enum import IntEnum
+from typing import NamedTuple
 
 from runner_source import folders, linux, processes
 from runner_source.confinement.walls import Walls
 from runner_source.worker import lifecycle, surroundings
 from runner_source.worker.contract import Kind
 
-
-class Order(IntEnum):
-    FORK = 1
-    """Carries the worker's stdout, stderr, data and control descriptors. The figure is its kind."""
-    KILL = 2
-    """The figure is 1 if it is small enough for this process to spend time on its memory."""
-    INTERRUPT = 3
-    PARK = 4
-    """Stop the worker where it is, and kill everything beneath it."""
-    RESUME = 5
-
-
-class Report(IntEnum):
-    FORKED = 1
-    """The figure is the process id, or minus the error number."""
-    EXITED = 2
-    """The figure is the status."""
-    GONE = 3
-    """Its whole tree has been reaped."""
-    PARKED = 4
-
-
-ORDER = struct.Struct("qqq")
-"""The order, the worker's number and a figure."""
-REPORT = struct.Struct("qqqdq")
-"""The report, the worker's number, a figure, CPU seconds and peak memory."""
-
+_ORDER = struct.Struct("qqqq?")
+_NOTICE = struct.Struct("qqqqdq")
 _MAX_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _PREPARED = b"\n"
+
+
+class OrderKind(IntEnum):
+    FORK = 1
+    """It comes with the worker's stdout, stderr, data and control descriptors."""
+    KILL = 2
+
+
+class Order(NamedTuple):
+    kind: int
+    worker: int
+    folder_number: int = 0
+    node_heap_mib: int = 0
+    is_small: bool = False
+    """The worker to be killed has so little memory that the server has time to help free it."""
+
+    def send(self, server: socket.socket, descriptors: list[int] | None = None) -> None:
+        """This may block, but only briefly: the server itself never blocks."""
+        with suppress(ConnectionError):  # whoever reads its notices will see that it has died
+            if descriptors:
+                socket.send_fds(server, [_ORDER.pack(*self)], descriptors)
+            else:
+                server.sendall(_ORDER.pack(*self))
+
+
+class NoticeKind(IntEnum):
+    FORKED = 1
+    NOT_FORKED = 2
+    STOPPED_OR_CONTINUED = 3
+    EXITED = 4
+    GONE = 5
+    """Its whole tree has been reaped."""
+
+
+class Notice(NamedTuple):
+    kind: int
+    worker: int
+    pid: int = 0
+    status: int = 0
+    """The worker's exit status, or the error number of a fork that failed."""
+    cpu_seconds: float = 0
+    peak_memory_bytes: int = 0
+
+
+def take_notices(received: bytearray) -> list[Notice]:
+    """Remove the whole records from `received`, and return them."""
+    whole = received[: len(received) - len(received) % _NOTICE.size]
+    del received[: len(whole)]
+    return [Notice(*fields) for fields in _NOTICE.iter_unpack(whole)]
 
 
 def start(walls: Walls) -> socket.socket:
@@ -80,9 +105,6 @@ class _ForkServer:
         self._outgoing = bytearray()
         self._living: dict[int, int] = {}  # number to process id
         self._exited: dict[int, int] = {}
-        self._stopped: set[int] = set()
-        self._parking: set[int] = set()
-        self._parked: set[int] = set()
         self._wake_reader, self._wake_writer = os.pipe()
 
     def serve(self) -> None:
@@ -107,8 +129,8 @@ class _ForkServer:
                 while self._step():
                     pass
         finally:
-            for number in self._living:
-                self._obey(Order.KILL, number)
+            for pid in self._living.values():
+                self._kill(pid)
             processes.end_children(patience_seconds=3)
             folders.remove(self._walls.policy.folder)
 
@@ -121,40 +143,38 @@ class _ForkServer:
             [connection, self._wake_reader],
             [connection] if self._outgoing else [],
             [],
-            0.002 if self._exited or self._parking else None,
+            0.002 if self._exited else None,
         )
         if self._wake_reader in readable:
             os.read(self._wake_reader, 4096)
             self._reap()
         if connection in readable:
-            record, descriptors, _, _ = socket.recv_fds(self._supervisor, ORDER.size, 4)
+            record, descriptors, _, _ = socket.recv_fds(self._supervisor, _ORDER.size, 4)
             if not record:
                 return False
-            order, number, figure = ORDER.unpack(record)
-            if order == Order.FORK:
-                self._fork(number, Kind(figure), descriptors)
-            elif number in self._living:
-                self._obey(order, number, figure)
+            order = Order(*_ORDER.unpack(record))
+            if order.kind == OrderKind.FORK:
+                self._fork(order, descriptors)
+            elif order.worker in self._living:
+                self._kill(self._living[order.worker], order.is_small)
         if self._exited:
             self._sweep()
-        for number in self._parking & self._stopped:
-            self._clear_beneath(number)
         return True
 
-    def _fork(self, number: int, kind: Kind, descriptors: list[int]) -> None:
+    def _fork(self, order: Order, descriptors: list[int]) -> None:
         try:
             pid = os.fork()
         except OSError as error:
-            self._report(Report.FORKED, number, -(error.errno or 1))
+            self._tell(Notice(NoticeKind.NOT_FORKED, order.worker, status=error.errno or 1))
         else:
             if pid == 0:
-                self._become_worker(number, kind, descriptors)
-            self._living[number] = pid
-            self._report(Report.FORKED, number, pid)
+                self._become_worker(order, descriptors)
+            self._living[order.worker] = pid
+            self._tell(Notice(NoticeKind.FORKED, order.worker, pid))
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def _become_worker(self, number: int, kind: Kind, descriptors: list[int]) -> None:
+    def _become_worker(self, order: Order, descriptors: list[int]) -> None:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -163,29 +183,18 @@ class _ForkServer:
             os.close(self._wake_writer)
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            lifecycle.live(self._walls, kind, number, descriptors)
+            lifecycle.live(self._walls, Kind(order.node_heap_mib), order.folder_number, descriptors)
         except BaseException as error:
             os.write(2, f"the runner lost control of the program: {error!r}\n".encode())
         finally:
             os._exit(1)
 
-    def _obey(self, order: int, number: int, figure: int = 0) -> None:
-        pid = self._living[number]
-        if order == Order.KILL:
-            below = [] if self._walls.adopts_orphans else processes.tree(pid, adopts=False)
-            if figure:
-                with suppress(OSError):
-                    linux.kill_and_help(pid)
-            processes.kill([-pid, pid, *(process.pid for process in below)])
-        elif order == Order.INTERRUPT:
-            processes.kill([-pid], signal.SIGINT)
-        elif order == Order.PARK:
-            self._parking.add(number)
-            processes.kill([pid], signal.SIGSTOP)
-        else:
-            self._parked.discard(number)
-            self._stopped.discard(number)
-            processes.kill([pid], signal.SIGCONT)
+    def _kill(self, pid: int, is_small: bool = False) -> None:
+        below = [] if self._walls.adopts_orphans else processes.tree(pid, adopts=False)
+        if is_small:
+            with suppress(OSError):
+                linux.kill_and_help(pid)
+        processes.kill([-pid, pid, *(process.pid for process in below)])
 
     def _reap(self) -> None:
         numbers = {pid: number for number, pid in self._living.items()}
@@ -196,20 +205,13 @@ class _ForkServer:
                     return
                 if (number := numbers.get(pid)) is None:
                     continue
-                if os.WIFSTOPPED(status):
-                    self._stopped.add(number)
+                if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                    self._tell(Notice(NoticeKind.STOPPED_OR_CONTINUED, number))
                     continue
-                self._stopped.discard(number)
-                if not os.WIFCONTINUED(status):
-                    self._exited[number] = self._living.pop(number)
-                    self._parking.discard(number)
-                    self._parked.discard(number)
-                    cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _MAX_RSS_UNIT
-                    self._report(
-                        Report.EXITED, number, os.waitstatus_to_exitcode(status), cpu, peak
-                    )
-                elif number in self._parked:  # it woke itself, and nothing watches it now
-                    self._obey(Order.KILL, number)
+                self._exited[number] = self._living.pop(number)
+                status = os.waitstatus_to_exitcode(status)
+                used = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _MAX_RSS_UNIT
+                self._tell(Notice(NoticeKind.EXITED, number, pid, status, *used))
 
     def _sweep(self) -> None:
         """Kill what exited workers left behind, and report them gone once there is nothing."""
@@ -221,22 +223,8 @@ class _ForkServer:
         processes.kill(strays)
         if not strays:
             for number in self._exited:
-                self._report(Report.GONE, number)
+                self._tell(Notice(NoticeKind.GONE, number))
             self._exited.clear()
 
-    def _clear_beneath(self, number: int) -> None:
-        pid, adopts = self._living[number], self._walls.adopts_orphans
-        below = processes.tree(pid, adopts=adopts)[1:]
-        alive = [process for process in below if process.alive]
-        processes.kill(process.pid for process in alive if process.parent == pid or not adopts)
-        # A child that died during that look may have handed the worker children that it missed.
-        seen = {process.pid for process in below}
-        if not alive and (not adopts or seen.issuperset(processes.children(pid))):
-            self._parking.remove(number)
-            self._parked.add(number)
-            self._report(Report.PARKED, number)
-
-    def _report(
-        self, report: Report, number: int, figure: int = 0, cpu: float = 0, peak: int = 0
-    ) -> None:
-        self._outgoing += REPORT.pack(report, number, figure, cpu, peak)
+    def _tell(self, notice: Notice) -> None:
+        self._outgoing += _NOTICE.pack(*notice)

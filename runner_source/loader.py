@@ -53,4 +53,4 @@ def start(sources: dict[str, str]) -> None:
     sys.meta_path.remove(bundle)
     for name in bundle.paths:
         sys.modules.pop(name, None)
-    main(sys.argv[1])
+    main(sys.argv[-2], is_resumable="--resumable" in sys.argv)

@@ -1,22 +1,15 @@
-"""What the host asks of this sandbox, as it comes in the SETUP frame."""
+"""What the host asks of this sandbox, and where the sandbox's folder is."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from remote_runtime.protocol.events import Setup
 
 
-class Policy(NamedTuple):
+@dataclass
+class Policy(Setup):
     folder: str
-    heartbeat_seconds: float
-    env: dict[str, str]
-    preload: list[str]
-    network: bool
-    read_only: list[str]
-    # The rest says what the sandbox's own walls achieve.
-    hides_host: bool
-    blocks_network: bool
-    readable: list[str] | None
-    unconfined: bool
 
-    def run_folder(self, worker_number: int) -> str:
-        return f"{self.folder}/run-{worker_number}"
+    def run_folder(self, number: int) -> str:
+        return f"{self.folder}/run-{number}"

@@ -8,17 +8,13 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _HAS_PROC = os.path.exists("/proc/self/stat")
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
-_MEMORY_EVENTS = [
-    path
-    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
-    if os.path.exists(path)
-]
 
 
 class Process(NamedTuple):
@@ -27,6 +23,7 @@ class Process(NamedTuple):
     group: int
     alive: bool
     """False for one that has exited and waits to be reaped."""
+    stopped: bool
     threads: int
     cpu_seconds: float
     reaped_cpu_seconds: float
@@ -67,20 +64,67 @@ def proportional_bytes(process: Process) -> int:
     return fresh.resident_bytes if fresh else 0
 
 
-def memory_bytes() -> int:
-    """All that this sandbox has: the machine's memory, or its own ceiling if that is lower."""
-    ceilings = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-    figures = [int(text) for text in map(_read, ceilings) if text.strip().isdigit()]
-    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES, *figures])
+def if_stopped(pid: int) -> Process | None:
+    """Return the process if a signal has stopped all of its threads."""
+    process = _read_process(pid) if _HAS_PROC else next(iter(tree(pid, adopts=False)), None)
+    if process is None or process.threads == 1:
+        return process if process and process.stopped else None
+    with suppress(OSError):
+        tasks = [_read(f"/proc/{pid}/task/{task}/stat") for task in os.listdir(f"/proc/{pid}/task")]
+        if all(task.rpartition(b") ")[2][:1] in b"TtZ" for task in tasks):
+            return process
+    return None
+
+
+def clear_beneath(stopped_pid: int, *, adopts: bool) -> bool:
+    """Kill a stopped process's children, whose ids it cannot free for reuse while it is stopped.
+
+    Their own children then become its, so call this again until it returns true: nothing is left.
+    """
+    below = tree(stopped_pid, adopts=adopts)[1:]
+    alive = [process for process in below if process.alive]
+    kill(process.pid for process in alive if process.parent == stopped_pid or not adopts)
+    # A child that died during that look may have handed over children that the look missed.
+    seen = {process.pid for process in below}
+    return not alive and (not adopts or seen.issuperset(children(stopped_pid)))
+
+
+def memory_ceiling_bytes() -> int:
+    """All that this sandbox has: the machine's memory, or a cgroup's ceiling if that is lower."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    texts = [_read(f"{cgroup}/{name}") for cgroup in _memory_cgroups() for name in names]
+    ceilings = [int(text) for text in texts if text.strip().isdigit()]
+    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES, *ceilings])
 
 
 def out_of_memory_kills() -> int:
-    """How many processes the kernel has killed for this sandbox's own memory ceiling."""
-    for path in _MEMORY_EVENTS:
-        for line in _read(path).splitlines():
-            if line.startswith(b"oom_kill "):
-                return int(line.split()[1])
+    """How many processes of our cgroup the kernel has killed for want of memory."""
+    for line in _read(_memory_events_path()).splitlines():
+        if line.startswith(b"oom_kill "):
+            return int(line.split()[1])
     return 0
+
+
+@cache
+def _memory_events_path() -> str:
+    names = ("memory.events", "memory.oom_control")
+    paths = (f"{cgroup}/{name}" for cgroup in _memory_cgroups() for name in names)
+    return next(filter(os.path.exists, paths), "")
+
+
+def _memory_cgroups() -> list[str]:
+    """The folders of our cgroup and of those above it, innermost first, for cgroups v1 and v2.
+
+    A container sees its own cgroup at the top, so the others need not exist.
+    """
+    found = []
+    for line in os.fsdecode(_read("/proc/self/cgroup")).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            top = "/sys/fs/cgroup/memory" if controllers else "/sys/fs/cgroup"
+            parts = path.rstrip("/").split("/")
+            found += [top + "/".join(parts[:end]) for end in range(len(parts), 0, -1)]
+    return found
 
 
 def kill(pids: Iterable[int], signal_number: int = signal.SIGKILL) -> None:
@@ -129,7 +173,10 @@ def _all_processes() -> list[Process]:
     columns = [f"-o{name}=" for name in ("pid", "ppid", "pgid", "stat", "time", "rss")]
     listing = subprocess.run(["ps", "-A", *columns], capture_output=True, text=True).stdout
     return [
-        Process(int(pid), int(up), int(group), state[0] != "Z", 1, _clock(cpu), 0, int(kib) * 1024)
+        Process(
+            *(int(pid), int(up), int(group), state[0] != "Z", state[0] == "T"),
+            *(1, _clock(cpu), 0, int(kib) * 1024),
+        )
         for pid, up, group, state, cpu, kib in map(str.split, listing.splitlines())
     ]
 
@@ -155,6 +202,7 @@ def _read_process(pid: int) -> Process | None:
         parent=int(fields[1]),
         group=int(fields[2]),
         alive=fields[0] != b"Z" or threads > 1,
+        stopped=fields[0] in b"Tt",
         threads=threads,
         cpu_seconds=(user + system) / _TICKS_A_SECOND,
         reaped_cpu_seconds=(reaped_user + reaped_system) / _TICKS_A_SECOND,

@@ -1,4 +1,4 @@
-"""Fuzzes one of our parsers with atheris. Usage: python tests/fuzz.py TARGET [LIBFUZZER OPTIONS]"""
+"""Fuzzes one of our parsers with atheris. Usage: python -m tests.fuzz TARGET [LIBFUZZER OPTIONS]"""
 
 import json
 import sys
@@ -13,10 +13,10 @@ with atheris.instrument_imports(include=["remote_runtime.protocol", "remote_runt
     from remote_runtime.languages.typescript import SourceError, compile_program, compiler  # noqa: F401
     from remote_runtime.protocol import messages as message_codec
     from remote_runtime.protocol import quick_base64
-    from remote_runtime.protocol.frames import Frame, FrameDecoder, FrameError, encode_frame
+    from remote_runtime.protocol.frames import FrameDecoder, FrameError, encode_frame
     from remote_runtime.protocol.messages import encode_message
-    from remote_runtime.protocol.run_state import RunState
     from remote_runtime.protocol.values import MalformedValueError, decode_value, encode_value
+    from tests.protocol.sides import give, sent_run
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 LIMITS = Limits(output_bytes=500, message_bytes=500, files_bytes=500).model_dump()
@@ -38,11 +38,11 @@ def frames(data):
 
 
 def messages(data):
-    state = RunState(LIMITS)
+    state = sent_run(LIMITS)
     for piece in filter(None, data.split(b"\xfe")):
-        list(state.receive(Frame(piece[0], 1, piece[1:])))
+        give(state, piece[0], piece[1:])
     assert sum(len(log.text.encode()) for log in state.logs) <= 500
-    assert state.ending is not None or not state.closed
+    assert state.ending is not None or not state.is_closed
 
 
 def values(data):
@@ -60,7 +60,7 @@ def typescript(data):
 def seeds(target):
     failure = encode_value({"kind": "exception", "message": "m", "exit_code": 1, "status": -9})
     bodies = [*VALUES, failure, encode_value({"name": "a", "data": b"1"}), b'[["a","b"]]']
-    end = b'\xfe\x12{"clean":true,"status":0,"limit":"processes","spawn_error":"e"}'
+    end = b'\xfe\x12{"is_clean":true,"status":0,"limit":"processes","reason":"e"}'
     cases = json.loads((FIXTURES / "programs.json").read_text())
     corpus = [path.read_bytes() for path in FIXTURES.glob("typescript/**/*") if path.is_file()]
     return {

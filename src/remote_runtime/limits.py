@@ -44,6 +44,9 @@ def _parse_duration(value: object) -> object:
 Seconds = Annotated[
     float, Field(gt=0, le=10**8, allow_inf_nan=False), BeforeValidator(_parse_duration)
 ]
+SecondsOrZero = Annotated[
+    float, Field(ge=0, le=10**8, allow_inf_nan=False), BeforeValidator(_parse_duration)
+]
 Size = Annotated[int, Field(gt=0, le=_LARGEST), BeforeValidator(_parse_size)]
 Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(_refuse_booleans)]
 PositiveCount = Annotated[int, Field(gt=0, le=_LARGEST), BeforeValidator(_refuse_booleans)]
@@ -59,7 +62,7 @@ class Limits(BaseModel):
     cpu_seconds: Seconds = 60
     """Of the whole process tree. Waiting, on a host call too, is free."""
     memory_bytes: Size = 2**30
-    """Resident memory of the whole process tree."""
+    """Resident memory of the whole process tree. If it is not set, a smaller sandbox lowers it."""
     output_bytes: Size = 16 * 2**20
     """The logs plus the value or error."""
     message_bytes: Size = 64 * 2**20

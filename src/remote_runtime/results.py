@@ -73,7 +73,9 @@ class RunResult(_Record):
     skipped_files: dict[str, str] = Field(default_factory=dict)
     """What was left out on the way in or back, and why."""
     state_lost: bool = False
-    """The session's variables and files were lost, in this run or since the last."""
+    """The session's variables were lost, in this run or since the last."""
+    files_lost: bool = False
+    """The session's folder was lost too."""
     state_note: str | None = None
     """What became of the session's state, when that is worth telling a model."""
     usage: Usage = Usage()

@@ -32,6 +32,7 @@ class RuntimeOptions(TypedDict, total=False):
     session_idle_seconds: float | None
     setup_seconds: float | None
     heartbeat_seconds: float | None
+    reconnect_seconds: float | None
     min_sandboxes: int | None
     max_sandboxes: int | None
     runs_per_sandbox: int | None
@@ -170,7 +171,8 @@ class Runtime:
     ) -> Session:
         """Open a session, whose runs keep their variables and files. Use it with `async with`.
 
-        `inputs` and `files` are given to its first run, and again whenever it starts afresh.
+        `inputs` and `files` are given to its first run. The inputs are given again whenever its
+        variables were lost, and the files whenever its folder was.
         """
         first = self._prepare(
             "",

@@ -9,7 +9,7 @@ from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings
 from remote_runtime.host.engine import Engine
 from remote_runtime.host.request import OnLog, Request, prepare
-from remote_runtime.host.session import SessionState
+from remote_runtime.host.session import Loss, SessionState
 from remote_runtime.host.uploads import Files
 from remote_runtime.limits import Limits, overlay
 from remote_runtime.results import RunResult
@@ -101,6 +101,6 @@ class Session:
         if self._bound is None or not self._is_at_home():
             state = engine.open_session(self._first, self._idle_seconds)
             if self._bound is not None:
-                state.unreported_loss = "it was moved to another event loop or process"
+                state.unreported_loss = Loss("it was moved to another event loop or process")
             self._bound, self._home = (engine, state), (os.getpid(), asyncio.get_running_loop())
         return self._bound

@@ -15,7 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-from remote_runtime.limits import Count, PositiveCount, Seconds
+from remote_runtime.limits import Count, PositiveCount, Seconds, SecondsOrZero
 
 _MAX_ENV_BYTES = 128 * 1024
 
@@ -84,6 +84,7 @@ class Settings(StateSettings):
     session_idle_seconds: Seconds = 900
     setup_seconds: Seconds = 60
     heartbeat_seconds: Seconds = 5
+    reconnect_seconds: SecondsOrZero = 60
     min_sandboxes: Count = 0
     max_sandboxes: PositiveCount = Field(default=32, validate_default=True)
     runs_per_sandbox: PositiveCount = 64

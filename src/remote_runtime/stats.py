@@ -17,6 +17,8 @@ class RuntimeStats(BaseModel):
     idle_sandboxes: int = 0
     sandboxes_started: int = 0
     setups_failed: int = 0
+    reconnections: int = 0
+    """How many times a cut connection to a sandbox was restored."""
     endings: dict[str, int] = Field(default_factory=dict)
     """How many runs ended as `ok`, and as each kind of error."""
 

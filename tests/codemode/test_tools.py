@@ -10,7 +10,7 @@ import pytest
 from remote_runtime import ConfigurationError, Limits
 from remote_runtime.codemode import CodeMode, Tool, ToolError, catalogue
 from remote_runtime.codemode.errors import redact
-from remote_runtime.host import opening
+from remote_runtime.host.attempt import Attempt
 from tests.cli.command import ROOT
 from tests.codemode.conftest import Scripted, caught, orders, refund, value
 from tests.support.node import TYPESCRIPT, needs_node
@@ -237,14 +237,13 @@ async def test_stubs_are_valid_in_both_languages(make, files, tmp_path):
 
 
 async def test_a_run_sends_no_more_for_5000_tools_than_for_one(make, monkeypatch):
-    sizes, build = [], opening.build
+    sizes, carry_out = [], Attempt.carry_out
 
-    def measuring(*arguments):
-        built = build(*arguments)
-        sizes.append(sum(map(len, built.messages)))
-        return built
+    def measuring(attempt, start, files, messages, seconds):
+        sizes.append(sum(map(len, messages)))
+        return carry_out(attempt, start, files, messages, seconds)
 
-    monkeypatch.setattr(opening, "build", measuring)
+    monkeypatch.setattr(Attempt, "carry_out", measuring)
     descriptions = set()
     for count in (1, 5000):
         async with make({"big": Scripted(*(f"tool-{n}" for n in range(count)))}) as mode:

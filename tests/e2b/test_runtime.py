@@ -63,8 +63,6 @@ async def test_a_lost_reply_or_a_rate_limit_still_gives_one_sandbox(e2b_standin,
     ("strike", "cause"),
     [
         (lambda standin: standin.expire(), "expired"),
-        (lambda standin: standin.cut("start"), ""),
-        (lambda standin: standin.cut("stream_input"), ""),
         (lambda standin: standin.emit(b"a profile printed this\n"), "base64"),
         (lambda standin: standin.emit(b"\xff\n"), "non-ASCII"),
     ],

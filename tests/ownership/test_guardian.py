@@ -112,7 +112,7 @@ def test_a_create_that_lands_late_is_removed_after_the_runtime_has_closed(script
 
 def test_a_create_that_never_lands_is_given_up_after_its_deadline(e2b_standin, monkeypatch):
     monkeypatch.setattr(claim, "LATE_SECONDS", 1)
-    e2b_standin.fail("create", 503)
+    e2b_standin.fail("create", 500)
     with SyncRuntime("e2b", setup_seconds=3) as runtime:
         assert ending(runtime.run("1")) == ("worker-exit", "setup")
     assert all_is_gone(lambda: e2b_standin.sandboxes)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remote_runtime.protocol import quick_base64
+from remote_runtime.protocol import events, quick_base64
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane, Outbox
 from remote_runtime.protocol.frames import (
     CHUNK_BYTES,
@@ -18,7 +18,6 @@ from remote_runtime.protocol.frames import (
     FrameError,
     FrameType,
     encode_frame,
-    unpack_fields,
 )
 from remote_runtime.protocol.messages import Message, MessageDecoder, encode_message, message_pieces
 from remote_runtime.protocol.pieces import LONG_BYTES
@@ -88,7 +87,7 @@ def test_the_bound_holds_both_ways_and_before_a_newline():
 
 @pytest.mark.parametrize("payload", [b"null", b"[1]", b"{", b"\xff", b"[" * 100_000], ids=range(5))
 def test_fields_that_are_nonsense_are_none(payload):
-    assert unpack_fields(payload) is None
+    assert events.decode(Frame(FrameType.END, 1, payload)) is None
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-5, 5), st.binary(max_size=40))), cuts)
@@ -139,7 +138,7 @@ def test_control_goes_first_and_runs_take_turns():
     outbox = Outbox()
     Lane(outbox, 1).send(FrameType.DATA, bytes(3 * CHUNK_BYTES))
     Lane(outbox, 2).send(FrameType.DATA, bytes(2 * CHUNK_BYTES))
-    outbox.send_control(FrameType.KILL, 3)
+    outbox.send_control(FrameType.STOP, 3)
     assert [frame.run for frame in drain(outbox)] == [3, 1, 2, 1, 2, 1]
 
 

@@ -6,7 +6,7 @@ import base64
 import pytest
 
 from remote_runtime import Limits, Runtime
-from remote_runtime.host import conversation
+from remote_runtime.host import attempt
 from remote_runtime.protocol.frames import MAX_LINE_BYTES, FrameType, encode_frame
 from remote_runtime.protocol.messages import MessageKind, encode_message
 from remote_runtime.providers import ProviderError, SandboxGoneError
@@ -120,7 +120,7 @@ async def test_well_framed_nonsense_is_ignored(fake, faked):
 
 
 async def test_the_host_keeps_time_itself(fake, faked, monkeypatch):
-    monkeypatch.setattr(conversation, "CLEANUP_SECONDS", 1)
+    monkeypatch.setattr(attempt, "CLEANUP_SECONDS", 1)
 
     async def script(program):
         program.process.freeze()
@@ -163,7 +163,7 @@ async def test_a_failed_cleanup_is_not_hidden_by_an_earlier_ending(fake, faked):
     result = await faked.run("1")
     assert ending(result) == CLEANUP
     assert "the first fault" in result.error.message
-    assert "could not be proved gone" in result.to_text()
+    assert "could not be confirmed stopped" in result.to_text()
 
 
 async def test_a_sandbox_that_will_not_be_destroyed_is_reported_and_tried_again(

@@ -20,6 +20,17 @@ def session_files():
     return [folder for folder, _, names in os.walk(os.environ["TMPDIR"]) if "kept.txt" in names]
 
 
+async def parked_worker():
+    """A worker with no children is stopped a moment after its result."""
+
+    def stopped():
+        return [p for p in live_descendants() if p.status() == psutil.STATUS_STOPPED]
+
+    assert await asyncio.to_thread(eventually, stopped)
+    (worker,) = stopped()
+    return worker
+
+
 async def values(session, *programs):
     return [(await session.run(code)).raise_for_error().value for code in programs]
 
@@ -234,11 +245,11 @@ async def test_an_idle_session_expires_and_says_so(local):
 async def test_a_worker_that_dies_or_wakes_while_idle_is_reported(local, wake):
     async with local.session() as session:
         await values(session, "x = 1")
-        (worker,) = (p for p in live_descendants() if p.status() == psutil.STATUS_STOPPED)
+        worker = await parked_worker()
         worker.resume() if wake else worker.kill()
         psutil.wait_procs([worker])
         result = await session.run("x")
-        assert (result.ok, result.state_lost) == (False, True)
+        assert (result.ok, result.state_lost, result.files_lost) == (False, True, False)
         assert (await session.run("1")).ok
 
 

@@ -18,7 +18,7 @@ from remote_runtime.ownership import LedgerError
 AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON list, and nothing else.")]
 
 
-class Report:
+class Printer:
     def __init__(self, stdout: Stream, as_json: bool) -> None:
         self._stdout = stdout
         self._as_json = as_json
@@ -30,10 +30,10 @@ class Report:
 
 
 @contextmanager
-def reporting(as_json: bool) -> Iterator[Report]:
+def reporting(as_json: bool) -> Iterator[Printer]:
     stdout, stderr = claim_streams(Stop())
     try:
-        yield Report(stdout, as_json)
+        yield Printer(stdout, as_json)
     except (MisuseError, ConfigurationError, LedgerError) as error:
         Display(stdout, stderr).complain(str(error))
         raise typer.Exit(

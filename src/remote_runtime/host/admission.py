@@ -1,7 +1,7 @@
 """When a run may start.
 
 A bounded number go at once, and a bounded number wait. Each tenant waits in a line of its own, and
-a free place goes to the tenant that has the fewest going.
+the next turn goes to the tenant that has the fewest going.
 """
 
 import asyncio
@@ -11,11 +11,13 @@ from collections.abc import Callable
 _LOOK_AGAIN_SECONDS = 0.1
 
 
-class Ticket:
+class QueueEntry:
+    """One run's position: waiting in line, admitted, or set aside while it waits for a sandbox."""
+
     def __init__(self, tenant: str | None) -> None:
         self.tenant = tenant
         self.admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        """False if there is no room for it to wait in."""
+        """Resolves to true when the run may start, or to false if the queue is full."""
         self.is_aside = False
 
 
@@ -30,61 +32,61 @@ class Admission:
         self._has_room = has_room
         self._going: Counter[str | None] = Counter()
         # Tenants are in the order in which they were last served, which breaks ties.
-        self._lines: dict[str | None, OrderedDict[Ticket, None]] = {}
+        self._lines: dict[str | None, OrderedDict[QueueEntry, None]] = {}
         self._aside: Counter[str | None] = Counter()
         self._timer: asyncio.TimerHandle | None = None
 
-    def request(self, tenant: str | None = None) -> Ticket:
-        ticket = Ticket(tenant)
-        self._lines.setdefault(tenant, OrderedDict())[ticket] = None
+    def request(self, tenant: str | None = None) -> QueueEntry:
+        entry = QueueEntry(tenant)
+        self._lines.setdefault(tenant, OrderedDict())[entry] = None
         self.waiting += 1
         self._advance()
-        if self.waiting > self._max_waiting and not ticket.admitted.done():
+        if self.waiting > self._max_waiting and not entry.admitted.done():
             # From the longest line, so that one tenant's flood cannot shut the others out.
-            line = max(self._lines.values(), key=lambda line: (len(line), ticket in line))
+            line = max(self._lines.values(), key=lambda line: (len(line), entry in line))
             refused = next(reversed(line))
             self._leave_line(refused)
             refused.admitted.set_result(False)
-        return ticket
+        return entry
 
-    def step_aside(self, ticket: Ticket) -> bool:
-        """Give up the place while waiting for something else. False if the queue is full."""
-        is_tenants_first = self._max_waiting > 0 and not self._aside[ticket.tenant]
+    def step_aside(self, entry: QueueEntry) -> bool:
+        """Stop counting as running while waiting for something else. False if the queue is full."""
+        is_tenants_first = self._max_waiting > 0 and not self._aside[entry.tenant]
         if self.waiting >= self._max_waiting and not is_tenants_first:
             return False
-        self._stop_running(ticket)
-        ticket.is_aside = True
-        self._aside[ticket.tenant] += 1
+        self._stop_running(entry)
+        entry.is_aside = True
+        self._aside[entry.tenant] += 1
         self.waiting += 1
         self._advance()
         return True
 
-    def step_back(self, ticket: Ticket) -> None:
+    def step_back(self, entry: QueueEntry) -> None:
         """Rejoin the tenant's line, at its head."""
-        ticket.admitted = asyncio.get_running_loop().create_future()
-        self._leave_aside(ticket)
-        self._lines.setdefault(ticket.tenant, OrderedDict())[ticket] = None
-        self._lines[ticket.tenant].move_to_end(ticket, last=False)
+        entry.admitted = asyncio.get_running_loop().create_future()
+        self._leave_aside(entry)
+        self._lines.setdefault(entry.tenant, OrderedDict())[entry] = None
+        self._lines[entry.tenant].move_to_end(entry, last=False)
         self.waiting += 1
         self._advance()
 
-    def release(self, ticket: Ticket) -> None:
-        if ticket.is_aside:
-            self._leave_aside(ticket)
-        elif not ticket.admitted.done():
-            self._leave_line(ticket)
-        elif ticket.admitted.result():
-            self._stop_running(ticket)
+    def release(self, entry: QueueEntry) -> None:
+        if entry.is_aside:
+            self._leave_aside(entry)
+        elif not entry.admitted.done():
+            self._leave_line(entry)
+        elif entry.admitted.result():
+            self._stop_running(entry)
         self._advance()
 
-    def _stop_running(self, ticket: Ticket) -> None:
+    def _stop_running(self, entry: QueueEntry) -> None:
         self.running -= 1
-        _count_down(self._going, ticket.tenant)
+        _count_down(self._going, entry.tenant)
 
-    def _leave_aside(self, ticket: Ticket) -> None:
-        ticket.is_aside = False
+    def _leave_aside(self, entry: QueueEntry) -> None:
+        entry.is_aside = False
         self.waiting -= 1
-        _count_down(self._aside, ticket.tenant)
+        _count_down(self._aside, entry.tenant)
 
     def _advance(self) -> None:
         if self._timer is not None:
@@ -97,11 +99,11 @@ class Admission:
                 return
             tenant = self._next_tenant()
             line = self._lines[tenant] = self._lines.pop(tenant)
-            ticket = next(iter(line))
-            self._leave_line(ticket)
+            entry = next(iter(line))
+            self._leave_line(entry)
             self.running += 1
             self._going[tenant] += 1
-            ticket.admitted.set_result(True)
+            entry.admitted.set_result(True)
 
     def _next_tenant(self) -> str | None:
         for tenant in self._lines:  # few can have runs going, so this ends early
@@ -109,11 +111,11 @@ class Admission:
                 return tenant
         return min(self._lines, key=self._going.__getitem__)
 
-    def _leave_line(self, ticket: Ticket) -> None:
-        del self._lines[ticket.tenant][ticket]
+    def _leave_line(self, entry: QueueEntry) -> None:
+        del self._lines[entry.tenant][entry]
         self.waiting -= 1
-        if not self._lines[ticket.tenant]:
-            del self._lines[ticket.tenant]
+        if not self._lines[entry.tenant]:
+            del self._lines[entry.tenant]
 
 
 def _count_down(counts: Counter[str | None], tenant: str | None) -> None:

@@ -17,10 +17,10 @@ from remote_runtime.host.request import Request
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane
 from remote_runtime.protocol.frames import FrameType
+from remote_runtime.protocol.host_side import Call
 from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.names import no_such_function
 from remote_runtime.protocol.pieces import Piece
-from remote_runtime.protocol.run_state import Call
 from remote_runtime.protocol.values import (
     MalformedValueError,
     TooLargeError,
@@ -64,10 +64,10 @@ class _ThreadShare:
 
     def __init__(self, threads: HostThreads, limit: int) -> None:
         self._threads = threads
-        self._places = asyncio.Semaphore(limit)
+        self._free_threads = asyncio.Semaphore(limit)
 
     async def run(self, entry: _Entry, function: Callable[[], Value]) -> Value:
-        async with self._places:
+        async with self._free_threads:
             entry.is_on_a_thread = True
             try:
                 return await self._threads.run(function)
@@ -256,7 +256,7 @@ class HostCalls:
 
     def _reply(self, call_id: int, kind: MessageKind, body: list[Piece]) -> None:
         if not self._stopped:
-            # The call keeps its place until the reply has left, which bounds the unread replies.
+            # The call counts as in progress until its reply has left, which bounds unread replies.
             message = message_pieces(kind, body, call_id)
             self._lane.send_pieces(FrameType.DATA, message, lambda: self._on_replied(call_id))
 

@@ -9,10 +9,10 @@ from collections import Counter
 
 from remote_runtime.host import telemetry
 from remote_runtime.host.admission import Admission
-from remote_runtime.host.berth import Berth
 from remote_runtime.host.pool import Pool
 from remote_runtime.host.request import Request
-from remote_runtime.host.run import Facilities, Run
+from remote_runtime.host.run import Run
+from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.limits import Limits
@@ -33,45 +33,31 @@ _logger = logging.getLogger("remote_runtime")
 
 class Engine:
     def __init__(self, provider: Provider, settings: Settings, limits: Limits) -> None:
+        self.provider = provider
+        self.settings = settings
+        self.live: dict[Run, asyncio.Task[RunResult]] = {}
+        self.admission = Admission(
+            settings.max_concurrent_runs, settings.max_queued_runs, provider.has_room
+        )
+        self.pool = Pool(
+            settings,
+            self._make_sandbox,
+            own_memory=not provider.shares_memory,
+            on_empty=self.release_threads,
+        )
+        self.threads = HostThreads(settings.host_threads * _THREADS_IN_ALL)
         # Apart from the host functions' threads, so that hung ones cannot hold up a cleanup.
         self._ledger_threads = HostThreads(_LEDGER_THREADS)
-        self.live: dict[Run, asyncio.Task[RunResult]] = {}
+        self._limits = limits
         self._endings: Counter[str] = Counter()
-
-        def make_berth(is_assigned: bool, tenant: str | None) -> Berth:
-            name = NAME_PREFIX + os.urandom(8).hex()
-            spec = SandboxSpec(
-                name=name,
-                # A warm sandbox could go to anyone, so its provider must take it for no one's.
-                tenant=tenant if is_assigned else name,
-                network=settings.network,
-                read_only=settings.read_only,
-                setup_seconds=settings.setup_seconds,
-                memory_bytes=limits.memory_bytes,
-                processes=limits.processes,
-                disk_bytes=limits.disk_bytes,
-            )
-            return Berth(provider, settings, spec, self._ledger_threads)
-
-        self._shared = Facilities(
-            settings,
-            provider.name,
-            Admission(settings.max_concurrent_runs, settings.max_queued_runs, provider.has_room),
-            Pool(
-                settings,
-                make_berth,
-                own_memory=not provider.shares_memory,
-                on_empty=self.release_threads,
-            ),
-            HostThreads(settings.host_threads * _THREADS_IN_ALL),
-        )
-        self._shared.pool.dispatch()
+        self._reconnections = 0
         self._sessions: weakref.WeakSet[SessionState] = weakref.WeakSet()
         self._closings: set[asyncio.Task[None]] = set()
         self._disposal: asyncio.Task[None] | None = None
+        self.pool.dispatch()
 
     def start(self, request: Request, session: SessionState | None = None) -> Run:
-        run = Run(request, self._shared, session)
+        run = Run(request, self, session)
         if self._disposal is not None:
             run.stop(_DISPOSED)
         self.live[run] = asyncio.create_task(self._observe(run))
@@ -91,7 +77,7 @@ class Engine:
             raise
 
     def open_session(self, first: Request, idle_seconds: float) -> SessionState:
-        session = SessionState(first, idle_seconds, self._shared.settings.max_queued_runs)
+        session = SessionState(first, idle_seconds, self.settings.max_queued_runs)
         self._sessions.add(session)
         return session
 
@@ -108,12 +94,12 @@ class Engine:
         if self._disposal is None:
             for run in self.live:
                 run.stop(_DISPOSED)
-            self._shared.pool.retire_all()
+            self.pool.retire_all()
             self._disposal = asyncio.create_task(self._finish_disposal())
         await asyncio.shield(self._disposal)
 
     def stats(self) -> RuntimeStats:
-        admission, pool = self._shared.admission, self._shared.pool
+        admission, pool = self.admission, self.pool
         sandboxes, idle = pool.sizes
         return RuntimeStats(
             running=admission.running,
@@ -122,15 +108,36 @@ class Engine:
             idle_sandboxes=idle,
             sandboxes_started=pool.started,
             setups_failed=pool.failed,
+            reconnections=self._reconnections,
             endings=dict(self._endings),
         )
 
     def release_threads(self) -> None:
-        self._shared.threads.close()
+        self.threads.close()
         self._ledger_threads.close()
 
+    def _make_sandbox(self, is_assigned: bool, tenant: str | None) -> PooledSandbox:
+        name, settings = NAME_PREFIX + os.urandom(8).hex(), self.settings
+        spec = SandboxSpec(
+            name=name,
+            # A warm sandbox could go to anyone, so its provider must take it for no one's.
+            tenant=tenant if is_assigned else name,
+            network=settings.network,
+            read_only=settings.read_only,
+            setup_seconds=settings.setup_seconds,
+            memory_bytes=self._limits.memory_bytes,
+            processes=self._limits.processes,
+            disk_bytes=self._limits.disk_bytes,
+        )
+        return PooledSandbox(
+            self.provider, settings, spec, self._ledger_threads, self._count_reconnection
+        )
+
+    def _count_reconnection(self) -> None:
+        self._reconnections += 1
+
     async def _observe(self, run: Run) -> RunResult:
-        known = {"provider": self._shared.provider_name, "language": run.request.language}
+        known = {"provider": self.provider.name, "language": run.request.language}
         began = time.monotonic()
         with telemetry.span("run", **known) as span:
             result = await run.execute()
@@ -148,7 +155,7 @@ class Engine:
     async def _finish_disposal(self) -> None:
         await self._wind_up(list(self.live.values()), list(self._sessions))
         await asyncio.gather(*self._closings)
-        await self._shared.pool.wait_until_empty()
+        await self.pool.wait_until_empty()
         self.release_threads()
 
     async def _wind_up(
@@ -160,4 +167,5 @@ class Engine:
 
 
 def _pass_on_loss(unseen: Run, session: SessionState) -> None:
+    """The caller will never see this run's result, so the next result must tell of any loss."""
     session.unreported_loss = unseen.loss or session.unreported_loss

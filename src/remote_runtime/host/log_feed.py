@@ -1,4 +1,4 @@
-"""Hands a run's output to `on_log`, in order, without ever holding up the channel."""
+"""Hands a run's output to `on_log`, in order, without ever holding up the connection."""
 
 import asyncio
 import inspect
@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from remote_runtime.host.request import OnLog
-from remote_runtime.protocol.run_state import Log, Stream
+from remote_runtime.protocol.host_side import Log, Stream
 from remote_runtime.results import LogEntry
 
 _CATCH_UP_SECONDS = 10

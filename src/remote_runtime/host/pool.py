@@ -4,6 +4,8 @@ The rules:
 - A sandbox belongs to the first tenant that it is given to, for good.
 - A run is given only a sandbox that is ready and has room for its memory limit.
 - At the maximum, a tenant with no sandbox gets one from a tenant that is idle or has had its turn.
+- If the provider refuses a sandbox for want of capacity, the number that exist is the maximum for a
+  while. No run fails for that.
 - A failed set-up fails the runs that had nothing else to wait for. After several, the next waits.
 """
 
@@ -13,9 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from remote_runtime.host.berth import Berth
-from remote_runtime.host.channel import Channel
-from remote_runtime.protocol.endings import Failure
+from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.settings import Settings
 
 _RUNNER_BYTES = 64 * 2**20
@@ -24,48 +24,52 @@ _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10
 
 
-class Place:
+class Slot:
     """Room in a sandbox, for one run or one session."""
 
     def __init__(self, pool: "Pool", tenant: str | None, memory_bytes: int) -> None:
         self.tenant = tenant
         self.memory_bytes = memory_bytes
-        self.granted: asyncio.Future[Channel | Failure] = asyncio.get_running_loop().create_future()
-        self.berth: Berth | None = None
-        self.is_a_sessions = False
-        self._pool = pool
-        self._holders = 1
+        self.granted: asyncio.Future[PooledSandbox] = asyncio.get_running_loop().create_future()
+        """Resolves to a sandbox that is ready, or to the one whose set-up failed for this run."""
+        self.is_for_session = False
+        self._pool: Pool | None = pool
 
-    def hold(self) -> None:
-        self._holders += 1
+    @property
+    def sandbox(self) -> PooledSandbox:
+        return self.granted.result()
 
     def release(self) -> None:
-        self._holders -= 1
-        if self._holders == 0:
-            self._pool._vacate(self)
+        """Give the slot back, or stop waiting for it. Calling this again does nothing."""
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool._release(self)
 
 
 @dataclass(eq=False)
 class _Member:
-    berth: Berth
+    """What the pool knows of a sandbox."""
+
+    sandbox: PooledSandbox
     is_assigned: bool
+    """False for a sandbox that is kept warm, until a tenant is given it."""
     tenant: str | None
-    places: set[Place] = field(default_factory=set)
+    slots: set[Slot] = field(default_factory=set)
     served: int = 0
-    last_used: float = 0
-    is_ready: bool = False
-    timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
+    last_used_at: float = 0
+    is_withdrawn: bool = False
+    timer: asyncio.TimerHandle | None = None
 
     @property
-    def is_movable(self) -> bool:
-        return not any(place.is_a_sessions for place in self.places)
+    def will_come_free(self) -> bool:
+        return not any(slot.is_for_session for slot in self.slots)
 
 
 class Pool:
     def __init__(
         self,
         settings: Settings,
-        make_berth: Callable[[bool, str | None], Berth],
+        make_sandbox: Callable[[bool, str | None], PooledSandbox],
         *,
         own_memory: bool,
         on_empty: Callable[[], None],
@@ -76,41 +80,53 @@ class Pool:
         """
         self.started = self.failed = 0
         self._settings = settings
-        self._make_berth = make_berth
+        self._make_sandbox = make_sandbox
         self._on_empty = on_empty
         self._own_memory = own_memory
         self._loop = asyncio.get_running_loop()
-        self._members: dict[Berth, _Member] = {}
-        self._waiting: dict[str | None, deque[Place]] = {}
-        self._not_proved_gone: set[Berth] = set()
+        self._maximum = settings.max_sandboxes
+        self._refusal = ""  # the provider's latest, for want of capacity
+        self._members: dict[PooledSandbox, _Member] = {}
+        self._waiting: dict[str | None, deque[Slot]] = {}
+        self._not_confirmed_gone: set[PooledSandbox] = set()
         self._typical_bytes: float | None = None if own_memory else math.inf
-        self._failures = 0
+        self._failures = 0  # in a row
         self._pause: asyncio.TimerHandle | None = None
+        self._capacity_timer: asyncio.TimerHandle | None = None
         self._is_closed = False
 
     @property
     def sizes(self) -> tuple[int, int]:
         """How many sandboxes there are, and how many of them are idle."""
         members = list(self._members.values())  # at once, since any thread may ask
-        return len(members), sum(m.is_ready and m.berth.is_usable and not m.places for m in members)
+        idle = [m for m in members if m.sandbox.is_ready and m.sandbox.is_usable and not m.slots]
+        return len(members), len(idle)
 
-    def request(self, tenant: str | None, memory_bytes: int) -> Place:
-        place = Place(self, tenant, memory_bytes)
-        self._waiting.setdefault(tenant, deque()).append(place)
+    @property
+    def bound(self) -> str:
+        """What keeps the pool from growing, in words for a run that has waited too long."""
+        is_full = len(self._members) >= self._settings.max_sandboxes
+        return "max_sandboxes" if is_full or not self._refusal else self._refusal
+
+    def request(self, tenant: str | None, memory_bytes: int) -> Slot:
+        slot = Slot(self, tenant, memory_bytes)
+        self._waiting.setdefault(tenant, deque()).append(slot)
         self.dispatch()
-        return place
+        return slot
 
     def is_starting_for(self, tenant: str | None) -> bool:
-        return any(not member.is_ready for member in self._of(tenant))
+        return any(not member.sandbox.is_ready for member in self._of(tenant))
 
     def dispatch(self) -> None:
+        """Grant what slots can be granted, and start, retire or withdraw sandboxes to suit."""
         if self._is_closed:
             return
-        for member in self._members.values():
-            if not member.berth.is_usable:
-                member.berth.retire()
+        for sandbox in self._members:
+            if not sandbox.is_usable:
+                sandbox.retire()
         for tenant in list(self._waiting):
-            self._seat(tenant)
+            self._grant_slots(tenant)
+        self._withdraw_unneeded()
         # A sandbox each in turn, to those with the fewest first.
         while needy := [tenant for tenant in self._waiting if self._needs_another(tenant)]:
             if not self._provide(min(needy, key=lambda tenant: len(self._of(tenant)))):
@@ -121,59 +137,69 @@ class Pool:
 
     def retire_all(self) -> None:
         self._is_closed = True
-        if self._pause is not None:
-            self._pause.cancel()
-        for berth in self._members:
-            berth.retire()
+        for timer in filter(None, (self._pause, self._capacity_timer)):
+            timer.cancel()
+        for sandbox in self._members:
+            sandbox.retire()
 
     async def wait_until_empty(self) -> None:
         """Wait for retired sandboxes to end, and try once more with any that would not."""
-        await asyncio.gather(*(berth.ended for berth in self._members))
-        await asyncio.gather(*(berth.custody.destroy() for berth in self._not_proved_gone))
+        await asyncio.gather(*(sandbox.ended for sandbox in self._members))
+        await asyncio.gather(*(each.ledger_entry.destroy() for each in self._not_confirmed_gone))
 
     def _usable(self) -> list[_Member]:
-        return [member for member in self._members.values() if member.berth.is_usable]
+        return [member for member in self._members.values() if member.sandbox.is_usable]
 
     def _of(self, tenant: str | None) -> list[_Member]:
-        return [m for m in self._usable() if m.is_assigned and m.tenant == tenant]
+        members = self._members.values()
+        return [m for m in members if m.is_assigned and m.tenant == tenant and m.sandbox.is_usable]
 
-    def _seat(self, tenant: str | None) -> None:
+    def _grant_slots(self, tenant: str | None) -> None:
         line = self._waiting[tenant]
         for member in self._of(tenant):
             while line and self._has_room(member, line[0]):
-                place = line.popleft()
-                place.berth, member.served = member.berth, member.served + 1
-                member.places.add(place)
-                member.berth.enter()
-                place.granted.set_result(member.berth.ready.result())
+                slot = line.popleft()
+                member.slots.add(slot)
+                member.served += 1
+                member.sandbox.enter()
+                slot.granted.set_result(member.sandbox)
                 if member.served == self._settings.sandbox_max_runs:
-                    member.berth.retire()
+                    member.sandbox.retire()
         if not line:
             del self._waiting[tenant]
 
-    def _has_room(self, member: _Member, place: Place) -> bool:
-        if not (member.is_ready and member.berth.is_usable):
+    def _has_room(self, member: _Member, slot: Slot) -> bool:
+        if not (member.sandbox.is_ready and member.sandbox.is_usable):
             return False
-        promised = place.memory_bytes + sum(other.memory_bytes for other in member.places)
-        fits = promised <= self._room_in(member.berth) or not member.places
-        return fits and len(member.places) < self._settings.runs_per_sandbox
+        promised = slot.memory_bytes + sum(other.memory_bytes for other in member.slots)
+        fits = promised <= self._room_in(member.sandbox) or not member.slots
+        return fits and len(member.slots) < self._settings.runs_per_sandbox
 
-    def _room_in(self, berth: Berth) -> float:
-        known = berth.memory_bytes if self._own_memory else None
-        return math.inf if known is None else known - _RUNNER_BYTES
+    def _room_in(self, sandbox: PooledSandbox) -> float:
+        known = sandbox.hello.memory_bytes if self._own_memory else None
+        return known - _RUNNER_BYTES if known else math.inf
+
+    def _withdraw_unneeded(self) -> None:
+        """A burst of runs is often over before all the sandboxes that it asked for exist."""
+        for member in self._members.values():
+            is_awaited = not member.is_assigned or member.tenant in self._waiting
+            if not (member.sandbox.set_up.done() or member.is_withdrawn or is_awaited):
+                member.is_withdrawn = True
+                member.sandbox.withdraw()
 
     def _needs_another(self, tenant: str | None) -> bool:
         line, settings = self._waiting[tenant], self._settings
         each: float = min(settings.runs_per_sandbox, settings.sandbox_max_runs or math.inf)
         if self._typical_bytes is not None:  # until one has started, hope for the best
             each = min(each, max(1, self._typical_bytes / line[0].memory_bytes))
-        return sum(not member.is_ready for member in self._of(tenant)) * int(each) < len(line)
+        starting = sum(not member.sandbox.is_ready for member in self._of(tenant))
+        return starting * int(each) < len(line)
 
     def _provide(self, tenant: str | None) -> bool:
         if spare := [member for member in self._usable() if not member.is_assigned]:
-            member = max(spare, key=lambda member: member.is_ready)
+            member = max(spare, key=lambda member: member.sandbox.is_ready)
             member.is_assigned, member.tenant = True, tenant
-            self._seat(tenant)
+            self._grant_slots(tenant)
         elif self._may_start():
             self._start(is_assigned=True, tenant=tenant)
         else:
@@ -181,98 +207,109 @@ class Pool:
         return True
 
     def _may_start(self) -> bool:
-        is_probing = self._failures > 0 and any(not member.is_ready for member in self._usable())
-        has_space = len(self._members) < self._settings.max_sandboxes
-        return has_space and self._pause is None and not is_probing
+        is_probing = self._failures > 0 and not all(m.sandbox.is_ready for m in self._usable())
+        return len(self._members) < self._maximum and self._pause is None and not is_probing
 
     def _make_room(self, needy: list[str | None]) -> None:
         """Retire sandboxes for the tenants that have none that will come free."""
-        movable = [member for member in self._members.values() if member.is_movable]
-        stuck = sum(not any(member.is_movable for member in self._of(tenant)) for tenant in needy)
-        lacking = stuck - (self._settings.max_sandboxes - len(self._members))
+        candidates = [member for member in self._members.values() if member.will_come_free]
+        stuck = sum(not any(m.will_come_free for m in self._of(tenant)) for tenant in needy)
+        lacking = stuck - (self._maximum - len(self._members))
         for is_busy in (False, True):  # one that is busy may take long to drain
-            group = [member for member in movable if bool(member.places) == is_busy]
-            victims = [member for member in group if member.is_ready and member.berth.is_usable]
-            lacking -= sum(not member.berth.is_usable for member in group)
-            victims.sort(key=lambda member: (-len(self._of(member.tenant)), member.last_used))
+            group = [member for member in candidates if bool(member.slots) == is_busy]
+            victims = [m for m in group if m.sandbox.is_ready and m.sandbox.is_usable]
+            lacking -= sum(not member.sandbox.is_usable for member in group)
+            victims.sort(key=lambda member: (-len(self._of(member.tenant)), member.last_used_at))
             for member in victims[: max(0, lacking)]:
-                member.berth.retire()
+                member.sandbox.retire()
                 lacking -= 1
 
     def _start(self, *, is_assigned: bool, tenant: str | None) -> None:
-        berth = self._make_berth(is_assigned, tenant)
-        member = self._members[berth] = _Member(berth, is_assigned, tenant)
+        sandbox = self._make_sandbox(is_assigned, tenant)
+        member = self._members[sandbox] = _Member(sandbox, is_assigned, tenant)
         self.started += 1
-        berth.ready.add_done_callback(lambda _: self._on_ready(member))
-        berth.ended.add_done_callback(lambda _: self._on_ended(member))
+        sandbox.set_up.add_done_callback(lambda _: self._on_set_up(member))
+        sandbox.ended.add_done_callback(lambda _: self._on_ended(member))
 
-    def _on_ready(self, member: _Member) -> None:
-        berth = member.berth
-        if isinstance(failure := berth.ready.result(), Failure):
-            self._on_failure(member, failure)
-        else:
-            member.is_ready, self._failures, self._typical_bytes = True, 0, self._room_in(berth)
-            self._set_timer(member, "age", self._settings.sandbox_max_seconds)
-            self._rest(member)
-        self.dispatch()
-
-    def _on_failure(self, member: _Member, failure: Failure) -> None:
+    def _on_set_up(self, member: _Member) -> None:
+        sandbox = member.sandbox
         if self._is_closed:
             return
+        if sandbox.is_ready:
+            self._failures, self._typical_bytes = 0, self._room_in(sandbox)
+            member.last_used_at = self._loop.time()
+            self._retire_when_due(member, self._loop.time() + self._settings.sandbox_max_seconds)
+        elif not sandbox.was_over_capacity:
+            self._on_failure(member)
+        elif not member.is_withdrawn:
+            self._learn_capacity(sandbox)
+        self.dispatch()
+
+    def _on_failure(self, member: _Member) -> None:
         self.failed += 1
         self._failures += 1
         if member.is_assigned and not self._of(member.tenant):
-            for place in self._waiting.pop(member.tenant, ()):
-                place.berth = member.berth
-                place.granted.set_result(failure)
+            for slot in self._waiting.pop(member.tenant, ()):
+                slot.granted.set_result(member.sandbox)
         if self._failures >= _PROMPT_ATTEMPTS and self._pause is None:
             doublings = min(self._failures - _PROMPT_ATTEMPTS, 10)
             seconds = min(_FIRST_PAUSE_SECONDS * 2**doublings, _LONGEST_PAUSE_SECONDS)
-            self._pause = self._loop.call_later(seconds, self._resume)
+            self._pause = self._loop.call_later(seconds, self._end_pause)
 
-    def _resume(self) -> None:
+    def _end_pause(self) -> None:
         self._pause = None
         self.dispatch()
 
+    def _learn_capacity(self, refused: PooledSandbox) -> None:
+        """Other processes may share the account, so what is learned here is soon forgotten."""
+        failure = refused.set_up.result()
+        assert failure is not None
+        self._maximum = sum(not sandbox.was_over_capacity for sandbox in self._members)
+        self._refusal = failure.message
+        if self._capacity_timer is not None:
+            self._capacity_timer.cancel()
+        # With no sandbox at all, nothing but asking again can help the runs that wait.
+        seconds = _LONGEST_PAUSE_SECONDS if self._maximum else 4 * _FIRST_PAUSE_SECONDS
+        self._capacity_timer = self._loop.call_later(seconds, self._forget_capacity)
+
+    def _forget_capacity(self) -> None:
+        self._maximum = self._settings.max_sandboxes
+        self.dispatch()
+
     def _on_ended(self, member: _Member) -> None:
-        berth = member.berth
-        del self._members[berth]
-        for timer in member.timers.values():
-            timer.cancel()
-        if berth.ended.cancelled() or berth.was_cancelled:
+        sandbox = member.sandbox
+        del self._members[sandbox]
+        if member.timer is not None:
+            member.timer.cancel()
+        if sandbox.ended.cancelled() or sandbox.was_cancelled:
             self._is_closed = True  # the event loop is shutting down
-        elif berth.ended.result() is not None:
-            self._not_proved_gone.add(berth)
+        elif sandbox.ended.result() is not None:
+            self._not_confirmed_gone.add(sandbox)
         if self._is_closed and not self._members:
             self._on_empty()
         self.dispatch()
 
-    def _vacate(self, place: Place) -> None:
-        if not place.granted.done():
-            self._waiting[place.tenant].remove(place)
-            if not self._waiting[place.tenant]:
-                del self._waiting[place.tenant]
-        elif place.berth is not None and isinstance(place.granted.result(), Channel):
-            place.berth.leave()
-            if (member := self._members.get(place.berth)) is not None:
-                member.places.remove(place)
-                self._rest(member)
+    def _release(self, slot: Slot) -> None:
+        if not slot.granted.done():
+            self._waiting[slot.tenant].remove(slot)
+            if not self._waiting[slot.tenant]:
+                del self._waiting[slot.tenant]
+                self._withdraw_unneeded()
+        elif slot.sandbox.is_ready:
+            slot.sandbox.leave()
+            if (member := self._members.get(slot.sandbox)) is not None:
+                member.slots.remove(slot)
+                member.last_used_at = self._loop.time()
             self.dispatch()
 
-    def _rest(self, member: _Member) -> None:
-        member.last_used = self._loop.time()
-        if not member.places:
-            self._set_timer(member, "idle", self._settings.sandbox_idle_seconds)
-
-    def _set_timer(self, member: _Member, name: str, seconds: float) -> None:
-        if name in member.timers:
-            member.timers[name].cancel()
-        member.timers[name] = self._loop.call_later(seconds, self._expire, member, name)
-
-    def _expire(self, member: _Member, timer: str) -> None:
-        is_needed = member.places or len(self._usable()) <= self._settings.min_sandboxes
-        if timer == "age" or not is_needed:
-            member.berth.retire()
+    def _retire_when_due(self, member: _Member, too_old_at: float) -> None:
+        """Retire a sandbox that is too old or has been idle too long, or look again later."""
+        now, idle_seconds = self._loop.time(), self._settings.sandbox_idle_seconds
+        idle_at = (now if member.slots else member.last_used_at) + idle_seconds
+        is_surplus = len(self._usable()) > self._settings.min_sandboxes
+        if now >= too_old_at or (now >= idle_at and is_surplus):
+            member.sandbox.retire()
             self.dispatch()
-        elif not member.places:
-            self._set_timer(member, "idle", self._settings.sandbox_idle_seconds)
+        else:
+            due_at = min(too_old_at, idle_at if idle_at > now else now + idle_seconds)
+            member.timer = self._loop.call_at(due_at, self._retire_when_due, member, too_old_at)

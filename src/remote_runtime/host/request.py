@@ -3,11 +3,10 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings, BindingTable
-from remote_runtime.host.uploads import Files, OverLimitError, Uploads, too_large
+from remote_runtime.host.uploads import Files, InputFiles, OverLimitError, too_large
 from remote_runtime.languages.source import LANGUAGES, unwrap
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
@@ -27,19 +26,19 @@ OnLog = Callable[[LogEntry], Awaitable[object] | object]
 
 
 @dataclass(frozen=True)
-class Cargo:
-    """What goes ahead of a program, as messages, each in its pieces."""
+class Uploads:
+    """The inputs and files that are sent ahead of a program. Each message is a list of pieces."""
 
     inputs: list[list[Piece]] = field(default_factory=list)
     files: list[list[Piece]] = field(default_factory=list)
     skipped_files: dict[str, str] = field(default_factory=dict)
     refusal: Failure | None = None
-    """Set if it was too large to be carried."""
+    """Set if they, or the program, are too large to be sent."""
 
-    def __add__(self, later: "Cargo") -> "Cargo":
-        if self is NO_CARGO:
+    def __add__(self, later: "Uploads") -> "Uploads":
+        if self is NO_UPLOADS:
             return later
-        return Cargo(
+        return Uploads(
             self.inputs + later.inputs,
             self.files + later.files,
             self.skipped_files | later.skipped_files,
@@ -47,7 +46,7 @@ class Cargo:
         )
 
 
-NO_CARGO = Cargo()
+NO_UPLOADS = Uploads()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,18 +54,13 @@ class Request:
     code: str
     prelude: str
     language: str
-    cargo: Cargo
+    uploads: Uploads
     bindings: BindingTable
     limits: Limits
     signal: AbortSignal | None
     on_log: OnLog | None
     strict: bool
     tenant: str | None
-
-    @property
-    def limit_figures(self) -> Mapping[str, Any]:
-        """The limits as the protocol takes them."""
-        return vars(self.limits)
 
 
 def prepare(
@@ -106,15 +100,15 @@ def prepare(
         if len(code) > limits.code_bytes or len(code.encode(errors="replace")) > limits.code_bytes:
             raise OverLimitError(too_large("the source is", "code_bytes", limits.code_bytes))
         encoded = [_encode_inputs(dict(inputs), language, limits, bool(strict))] if inputs else []
-        uploads = Uploads(files, limits)
-        code, cargo = unwrap(code), Cargo(encoded, uploads.messages, uploads.skipped)
+        given = InputFiles(files, limits)
+        code, uploads = unwrap(code), Uploads(encoded, given.messages, given.skipped)
     except OverLimitError as error:
-        cargo = Cargo(refusal=Failure(ErrorKind.INPUT_LIMIT, Phase.SETUP, str(error)))
+        uploads = Uploads(refusal=Failure(ErrorKind.INPUT_LIMIT, Phase.SETUP, str(error)))
     return Request(
         code=code,
         prelude=prelude,
         language=language,
-        cargo=cargo,
+        uploads=uploads,
         bindings=table,
         limits=limits,
         signal=signal,

@@ -1,83 +1,78 @@
-"""One live run: admitted, given a sandbox, held to its ending, and turned into a result.
+"""One run: admitted, given a slot in a sandbox, carried out there, and turned into a result.
 
-Its steps run in a task that the runtime owns. Callers never cancel that task; they `stop` the run,
-and each wait here gives way to the run's ending.
+This happens in a task that the runtime owns. Callers never cancel that task. They `stop` the run,
+and each wait here gives way to that.
 """
 
 import asyncio
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from remote_runtime.host import opening, telemetry
-from remote_runtime.host.admission import Admission, Ticket
-from remote_runtime.host.berth import Berth
+from remote_runtime.host import telemetry
+from remote_runtime.host.admission import Admission, QueueEntry
+from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.calls import HostCalls
-from remote_runtime.host.channel import Channel
-from remote_runtime.host.conversation import Conversation
 from remote_runtime.host.log_feed import LogFeed
-from remote_runtime.host.pool import Place, Pool
-from remote_runtime.host.progress import Progress
-from remote_runtime.host.request import NO_CARGO, Request
-from remote_runtime.host.session import SessionState
-from remote_runtime.host.threads import HostThreads
-from remote_runtime.languages.typescript import Program, compile_at_once, compile_program
+from remote_runtime.host.pool import Slot
+from remote_runtime.host.request import Request
+from remote_runtime.host.sandbox import PooledSandbox
+from remote_runtime.host.session import Loss, SessionState
+from remote_runtime.languages import typescript
+from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
-from remote_runtime.protocol.run_state import RunState
-from remote_runtime.protocol.values import well_formed
+from remote_runtime.protocol.host_side import HostRun
+from remote_runtime.protocol.messages import MessageKind, Program, encode_message
+from remote_runtime.protocol.values import encode_value, well_formed
 from remote_runtime.results import LogEntry, RunError, RunResult, Usage
-from remote_runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from remote_runtime.host.engine import Engine
+
+_Compiled = TypeVar("_Compiled")
 
 _SANDBOXES_TRIED = 3
 _LOOK_AGAIN_SECONDS = 1
-_AFRESH = "earlier variables and files are gone"
 
 # Host functions inherit this, so a run that one of them starts can tell that it is nested. It is
 # weak because timers inherit it too, and the event loop keeps even cancelled ones for long.
 _enclosing_run: ContextVar["weakref.ref[Run] | None"] = ContextVar("enclosing_run", default=None)
 
 
-@dataclass(frozen=True)
-class Facilities:
-    """What all the runs of an engine share."""
+class _NotSentError(Exception):
+    """The run has ended before any of it was sent to a sandbox."""
 
-    settings: Settings
-    provider_name: str
-    admission: Admission
-    pool: Pool
-    threads: HostThreads
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class Run:
-    def __init__(self, request: Request, shared: Facilities, session: SessionState | None) -> None:
+    def __init__(self, request: Request, engine: "Engine", session: SessionState | None) -> None:
         self.request = request
         self.session = session
-        self.loss: str | None = None
-        """Why the session's state was lost, if this run's result is the one to say so."""
+        self.loss: Loss | None = None
+        """What the session lost, if this run's result is the one to say so."""
         self.queue_seconds = 0.0
-        self._shared = shared
+        self._engine = engine
         self._loop = asyncio.get_running_loop()
-        self._progress = Progress(RunState(request.limit_figures))
         self._stopped: asyncio.Future[Failure] = self._loop.create_future()
-        self._cargo = request.cargo
-        self._ticket: Ticket | None = None
+        self._uploads = request.uploads
+        self._queue_entry: QueueEntry | None = None
         self._feed: LogFeed | None = None
-        self._berth: Berth | None = None
-        self._conversation: Conversation | None = None
+        self._sandbox: PooledSandbox | None = None
+        self._attempt: Attempt | None = None
         self._state_notes: list[str] = []
-        self._has_lent_its_place = False
-
-    @property
-    def _state(self) -> RunState:
-        return self._progress.state
+        self._has_nested_run = False
 
     def stop(self, failure: Failure) -> None:
         """End the run from outside, unless it has an ending already."""
-        self._progress.fail(failure)
         if not self._stopped.done():
             self._stopped.set_result(failure)
+        if self._attempt is not None:
+            self._attempt.stop(failure)
 
     def abort(self, reason: str) -> None:
         """As `stop`, but from any thread."""
@@ -86,236 +81,223 @@ class Run:
             self._loop.call_soon_threadsafe(self.stop, failure)
 
     async def execute(self) -> RunResult:
-        with ExitStack() as held:
-            if (signal := self.request.signal) is not None:
-                held.callback(signal._listen(self.abort))
-                if signal.reason is not None:
-                    self.stop(Failure(ErrorKind.ABORT, Phase.ABORT, signal.reason))
-            if self._cargo.refusal is not None:
-                self._progress.fail(self._cargo.refusal)
-            elif await self._take_session_turn(held) and await self._take_place(held):
-                compiled = await self._compile()
-                for attempts_left in reversed(range(_SANDBOXES_TRIED)):
-                    await self._try_a_sandbox(compiled)
-                    if not (attempts_left and self._start_over()):
-                        break
+        try:
+            with ExitStack() as held:
+                if (signal := self.request.signal) is not None:
+                    held.callback(signal._listen(self.abort))
+                    if signal.reason is not None:
+                        self.stop(Failure(ErrorKind.ABORT, Phase.ABORT, signal.reason))
+                self._raise_if_ended()
+                await self._take_turns(held)
+                outcome = await self._try_sandboxes(await self._compile())
+        except _NotSentError as error:
+            outcome = HostRun(vars(self.request.limits))
+            outcome.fail(error.failure)
         if self._feed is not None:
             await self._feed.close(hurry=self._stopped)
-        return self._result()
+        return self._result(outcome)
 
-    async def _take_session_turn(self, held: ExitStack) -> bool:
-        if (session := self.session) is None:
-            return True
-        if not await self._queue(session.turns, None, held):
-            return False
-        session.begin_run()
-        held.callback(session.end_run)
-        return True
+    # Waiting.
 
-    async def _take_place(self, held: ExitStack) -> bool:
-        outer = reference() if (reference := _enclosing_run.get()) else None
-        _enclosing_run.set(weakref.ref(self))
-        # A run that waits on its host function lends its place, or a full runtime would deadlock.
-        if outer and outer._shared is self._shared and outer._lend_place(held):
-            return not self._progress.has_ended()
-        return await self._queue(self._shared.admission, self._shared.settings.queue_seconds, held)
+    def _raise_if_ended(self) -> None:
+        if failure := self._stopped.result() if self._stopped.done() else self._uploads.refusal:
+            raise _NotSentError(failure)
 
-    def _lend_place(self, borrower: ExitStack) -> bool:
-        if self._has_lent_its_place or self._progress.has_ended():
-            return False
-        self._has_lent_its_place = True
-        borrower.callback(setattr, self, "_has_lent_its_place", False)
-        return True
+    async def _wait_for(self, future: asyncio.Future[Any], seconds: float | None = None) -> None:
+        if not future.done():
+            awaited = [future, self._stopped]
+            await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        self._raise_if_ended()
 
-    async def _queue(self, admission: Admission, seconds: float | None, held: ExitStack) -> bool:
-        if self._progress.has_ended():
-            return False
-        ticket = admission.request(self.request.tenant)
-        held.callback(admission.release, ticket)
-        if admission is self._shared.admission:
-            self._ticket = ticket
-        return await self._be_admitted(ticket, seconds)
-
-    async def _be_admitted(self, ticket: Ticket, seconds: float | None) -> bool:
-        if not await self._wait_in_line(ticket.admitted, seconds):
-            self._overload(f"no run made room within {seconds} s (queue_seconds)")
-        elif not ticket.admitted.result():
-            self._overload("the queue is full (max_queued_runs)")
-        return not self._progress.has_ended()
-
-    async def _wait_in_line(self, turn: asyncio.Future[Any], seconds: float | None) -> bool:
-        if turn.done():
-            return not self._progress.has_ended()
-        began, provider = self._loop.time(), self._shared.provider_name
+    async def _wait_in_line(self, turn: asyncio.Future[Any], seconds: float | None) -> None:
+        began, provider = self._loop.time(), self._engine.provider.name
         telemetry.count_queued(1, provider)
         try:
-            return await self._progress.reach(turn, seconds)
+            await self._wait_for(turn, seconds)
         finally:
             telemetry.count_queued(-1, provider)
             self.queue_seconds += self._loop.time() - began
 
-    def _overload(self, why: str) -> None:
-        message = f"there is no capacity: {why}; try again later, or give the runtime more"
-        self._progress.fail(Failure(ErrorKind.OVERLOADED, Phase.SETUP, message))
+    async def _take_turns(self, held: ExitStack) -> None:
+        """Wait for the session's earlier steps, and then for the runtime to have room."""
+        if (session := self.session) is not None:
+            await self._be_admitted(self._join(session.turns, held), None)
+            session.begin_step()
+            held.callback(session.end_step)
+        outer = reference() if (reference := _enclosing_run.get()) else None
+        _enclosing_run.set(weakref.ref(self))
+        # A host function may call `run`. That run does not wait for room, since the run that called
+        # the function is waiting for it, and a full runtime would deadlock.
+        if outer is None or outer._engine is not self._engine or not outer._admit_nested_run(held):
+            self._queue_entry = self._join(self._engine.admission, held)
+            await self._be_admitted(self._queue_entry, self._engine.settings.queue_seconds)
 
-    async def _compile(self) -> Program | None:
+    def _admit_nested_run(self, nested_run_holds: ExitStack) -> bool:
+        if self._has_nested_run or self._attempt is None or self._attempt.run.ending is not None:
+            return False
+        self._has_nested_run = True
+        nested_run_holds.callback(setattr, self, "_has_nested_run", False)
+        return True
+
+    def _join(self, admission: Admission, held: ExitStack) -> QueueEntry:
+        entry = admission.request(self.request.tenant)
+        held.callback(admission.release, entry)
+        return entry
+
+    async def _be_admitted(self, entry: QueueEntry, seconds: float | None) -> None:
+        if not entry.admitted.done():
+            await self._wait_in_line(entry.admitted, seconds)
+        if not entry.admitted.done():
+            raise _overloaded(f"no run made room within {seconds} s (queue_seconds)")
+        if not entry.admitted.result():
+            raise _overloaded("the queue is full (max_queued_runs)")
+
+    async def _wait_for_slot(self, slot: Slot) -> None:
+        engine, entry = self._engine, self._queue_entry
+        seconds = engine.settings.queue_seconds
+        while not slot.granted.done():
+            if engine.pool.is_starting_for(slot.tenant):  # which has a deadline of its own
+                await self._wait_for(slot.granted, _LOOK_AGAIN_SECONDS)
+            elif self.queue_seconds >= seconds:
+                raise _overloaded(f"no sandbox came free within {seconds} s ({engine.pool.bound})")
+            # It may be a long wait, in which the run must not keep other tenants' runs out.
+            elif entry and not entry.is_aside and not engine.admission.step_aside(entry):
+                raise _overloaded("no sandbox is free, and the queue is full (max_queued_runs)")
+            else:
+                await self._wait_in_line(slot.granted, seconds - self.queue_seconds)
+        if entry is not None and entry.is_aside:
+            engine.admission.step_back(entry)
+            await self._be_admitted(entry, seconds)
+
+    # Running.
+
+    async def _compile(self) -> typescript.Program | None:
         if self.request.language != "typescript":
             return None
         code = self.request.code
-        compiled = opening.compile_typescript(compile_at_once, code)
+        compiled = _try_compiler(typescript.compile_at_once, code)
         if compiled is None:
-            compiling = self._shared.threads.run(
-                lambda: opening.compile_typescript(compile_program, code)
+            compiling = self._engine.threads.run(
+                lambda: _try_compiler(typescript.compile_program, code)
             )
-            if not await self._progress.reach(compiling):
+            try:
+                await self._wait_for(compiling)
+            finally:
                 compiling.cancel()
-                return None
             compiled = compiling.result()
         if not isinstance(compiled, Failure):
             return compiled
-        self._progress.fail(compiled)
         if self.session is not None:
-            self.session.undelivered += self._cargo
-        return None
+            self.session.undelivered += self._uploads
+        raise _NotSentError(compiled)
 
-    async def _try_a_sandbox(self, compiled: Program | None) -> None:
-        progress, session = self._progress, self.session
-        if progress.has_ended():
-            return
-        if session is not None and session.place is not None:
-            place = session.place
-            place.hold()
-        else:
-            place = self._shared.pool.request(self.request.tenant, self.request.limits.memory_bytes)
+    async def _try_sandboxes(self, compiled: typescript.Program | None) -> HostRun:
+        """A sandbox that is lost before it has the whole program is as if it was never tried."""
+        for _ in range(_SANDBOXES_TRIED):
+            self._attempt, self._uploads = None, self.request.uploads
+            self._raise_if_ended()
+            outcome = await self._try_a_sandbox(compiled)
+            failure = outcome.ending and outcome.ending.failure
+            if outcome.may_have_run or not failure or failure.phase != Phase.STREAM:
+                break
+            assert self._sandbox is not None
+            # Destroying it is usually quick, and frees capacity that the next one may need.
+            await asyncio.wait([self._sandbox.ended], timeout=_LOOK_AGAIN_SECONDS)
+        return outcome
+
+    async def _try_a_sandbox(self, compiled: typescript.Program | None) -> HostRun:
+        request, session = self.request, self.session
+        slot = session.slot if session else None
+        slot = slot or self._engine.pool.request(request.tenant, request.limits.memory_bytes)
         try:
-            if not await self._wait_for(place):
-                return
-            self._berth = place.berth
-            assert place.berth is not None
-            if isinstance(channel := place.granted.result(), Failure):
-                progress.fail(channel)
-            elif channel.broken.done() or await progress.reach(place.berth.renewed()):
-                if not channel.broken.done():
-                    await self._converse(place, channel, compiled)
-                    return
-                progress.fail(infrastructure_failure(Phase.STREAM, channel.broken.result()))
-                if session is not None:
-                    session.lose(f"its sandbox was lost: {channel.broken.result()}")
+            await self._wait_for_slot(slot)
+            sandbox = self._sandbox = slot.sandbox
+            if (failure := sandbox.set_up.result()) is not None:
+                raise _NotSentError(failure)
+            if not sandbox.connection.lost.done():
+                await self._wait_for(sandbox.renewed())
+            outcome = await self._carry_out(sandbox, compiled)
+            if session is not None and (outcome.end is not None or outcome.may_have_run):
+                self.loss, self._state_notes = session.settle(request, outcome, slot)
+            elif session is not None and sandbox.connection.lost.done():
+                session.lose("its sandbox was lost")
+            return outcome
         finally:
-            place.release()
+            if session is None or session.slot is not slot:
+                slot.release()
 
-    async def _wait_for(self, place: Place) -> bool:
-        shared, ticket, progress = self._shared, self._ticket, self._progress
-        seconds = shared.settings.queue_seconds
-        while not (place.granted.done() or progress.has_ended()):
-            if shared.pool.is_starting_for(place.tenant):  # which has a deadline of its own
-                await progress.reach(place.granted, _LOOK_AGAIN_SECONDS)
-            elif self.queue_seconds >= seconds:
-                self._overload(f"no sandbox came free within {seconds} s (max_sandboxes)")
-            # It may be a long wait, in which the run must not keep other tenants' runs out.
-            elif ticket and not ticket.is_aside and not shared.admission.step_aside(ticket):
-                self._overload("no sandbox is free, and the queue is full (max_queued_runs)")
-            else:
-                await self._wait_in_line(place.granted, seconds - self.queue_seconds)
-        if ticket is not None and ticket.is_aside and not progress.has_ended():
-            shared.admission.step_back(ticket)
-            await self._be_admitted(ticket, seconds)
-        return not progress.has_ended()
-
-    def _start_over(self) -> bool:
-        """If the sandbox died before it had the whole program, forget that it was ever tried."""
-        failure = self._state.ending.failure if self._state.ending else None
-        talk = self._conversation
-        if failure is None or failure.phase != Phase.STREAM:
-            return False
-        if talk is not None and (talk.delivered or (self.session is not None and talk.announced)):
-            return False
-        self._progress, self._conversation = Progress(RunState(self.request.limit_figures)), None
-        self._cargo = self.request.cargo
-        if self._stopped.done():
-            self._progress.fail(self._stopped.result())
-        return True
-
-    async def _converse(self, place: Place, channel: Channel, compiled: Program | None) -> None:
-        request, session, shared, berth = self.request, self.session, self._shared, place.berth
-        assert berth is not None
-        if session is not None:
-            self._cargo = session.undelivered + self._cargo
-            if not session.has_state:
-                self._cargo = session.first.cargo + self._cargo
-        if self._cargo.refusal is not None:
-            self._progress.fail(self._cargo.refusal)
-            return
+    async def _carry_out(
+        self, sandbox: PooledSandbox, compiled: typescript.Program | None
+    ) -> HostRun:
+        request, session, engine = self.request, self.session, self._engine
+        uploads = self._uploads = session.uploads_for(request) if session else request.uploads
+        self._raise_if_ended()
+        limits = sandbox.fit(request.limits)
+        start = events.Start(
+            language=request.language,
+            session=session.id if session else None,
+            limits=vars(limits),
+            # Node's heap is sized as it starts, so a session's is sized for all of its steps.
+            node_heap_bytes=(sandbox.fit(session.first.limits) if session else limits).memory_bytes,
+            source_bytes=len(request.code.encode(errors="replace")),
+        )
+        bindings = request.bindings.descriptions
+        program = Program(
+            language=request.language,
+            code=request.code,
+            prelude=request.prelude,
+            bindings=None if session and session.bindings_in_place == bindings else bindings,
+            input_messages=len(uploads.inputs),
+            in_session=session is not None,
+            strict=request.strict,
+            message_bytes=limits.message_bytes,
+            output_bytes=limits.output_bytes,
+            body=compiled.body if compiled else None,
+            declared=compiled.declared if compiled else None,
+        )
+        last = encode_message(MessageKind.PROGRAM, encode_value(program._asdict()))
         if request.on_log is not None and self._feed is None:
             self._feed = LogFeed(request.on_log)
-        talk = self._conversation = Conversation(
-            self._progress,
-            berth,
-            channel,
-            lambda lane: HostCalls(request, lane, shared.threads, shared.settings.host_threads),
+        attempt = self._attempt = Attempt(
+            sandbox,
+            limits,
+            lambda lane: HostCalls(request, lane, engine.threads, engine.settings.host_threads),
             self._feed,
         )
-        token, first = (session.token, session.first) if session else (None, request)
-        await talk.hold(
-            opening.build(request, self._cargo, compiled, token, first.limits.memory_bytes),
-            request.limits.wall_seconds,
-            shared.settings.setup_seconds,
-        )
-        if session is not None and talk.announced:
-            self._settle_session(session, place, channel)
+        files, messages = [*chain(*uploads.files)], [*chain(*uploads.inputs), last]
+        await attempt.carry_out(start, files, messages, engine.settings.setup_seconds)
+        return attempt.run
 
-    def _settle_session(self, session: SessionState, place: Place, channel: Channel) -> None:
-        state = self._state
-        assert state.ending is not None
-        session.undelivered = NO_CARGO
-        if session.unreported_loss is not None:
-            self.loss = session.unreported_loss
-            self._state_notes.append(
-                f"The session started afresh before this run, so {_AFRESH}. "
-                f"Its state was lost because {self.loss}."
-            )
-        if state.started:  # one that never started has not shown what starting afresh means
-            session.unreported_loss = None
-        if state.kept:
-            session.keep(place, channel, has_run=state.started)
-            if state.started and not state.ending.by_program:
-                self._state_notes.append("The run was interrupted. The session's state was kept.")
-            return
-        if session.has_state or state.started:
-            self.loss = "its process ended with an earlier run"
-            self._state_notes.append(
-                f"The session's process ended with this run, so its state is lost: {_AFRESH}."
-            )
-        session.forget()
+    # The result.
 
-    def _result(self) -> RunResult:
-        state, berth, talk = self._state, self._berth, self._conversation
-        assert state.ending is not None
+    def _result(self, outcome: HostRun) -> RunResult:
+        sandbox, attempt, ending = self._sandbox, self._attempt, outcome.ending
+        assert ending is not None
         return RunResult(
-            value=state.ending.value,
-            error=self._error(state.ending.failure),
-            logs=[LogEntry(stream=stream, text=text) for stream, text in state.logs],
-            exit_code=state.ending.exit_code,
-            calls=talk.records if talk else [],
-            files=state.returned.files,
-            images=state.returned.images,
-            skipped_files=self._cargo.skipped_files | state.returned.skipped,
+            value=ending.value,
+            error=self._error(ending.failure, outcome.may_have_run),
+            logs=[LogEntry(stream=stream, text=text) for stream, text in outcome.logs],
+            exit_code=ending.exit_code,
+            calls=attempt.call_records if attempt else [],
+            files=outcome.returned.files,
+            images=outcome.returned.images,
+            skipped_files=self._uploads.skipped_files | outcome.returned.skipped,
             state_lost=self.loss is not None,
+            files_lost=self.loss is not None and self.loss.includes_files,
             state_note=well_formed(" ".join(self._state_notes)) or None,
             usage=Usage(
-                wall_seconds=talk.wall_seconds if talk else 0,
-                cpu_seconds=state.cpu_seconds,
-                peak_memory_bytes=state.peak_memory_bytes,
-                provider=self._shared.provider_name,
-                sandbox_id=berth.custody.sandbox_id if berth else None,
-                isolation=berth.isolation if berth else (),
+                wall_seconds=attempt.wall_seconds if attempt else 0,
+                cpu_seconds=outcome.end.cpu_seconds if outcome.end else None,
+                peak_memory_bytes=outcome.end.peak_memory_bytes if outcome.end else None,
+                provider=self._engine.provider.name,
+                sandbox_id=sandbox.id if sandbox else None,
+                isolation=sandbox.isolation if sandbox else (),
             ),
         )
 
-    def _error(self, failure: Failure | None) -> RunError | None:
-        talk = self._conversation
-        if talk is not None and talk.cleanup_problem is not None:
-            message = f"the run's processes could not be proved gone: {talk.cleanup_problem}"
+    def _error(self, failure: Failure | None, may_have_run: bool) -> RunError | None:
+        if self._attempt is not None and (problem := self._attempt.cleanup_problem) is not None:
+            message = f"the run's processes could not be confirmed stopped: {problem}"
             if failure is not None:
                 message += f". Before that: {failure.message}"
             traceback = failure.traceback if failure else None
@@ -327,5 +309,21 @@ class Run:
             phase=failure.phase,
             message=well_formed(failure.message),
             traceback=failure.traceback,
-            may_have_run=talk is not None and talk.delivered and not self._state.never_spawned,
+            may_have_run=may_have_run,
         )
+
+
+def _overloaded(why: str) -> _NotSentError:
+    message = f"there is no capacity: {why}; try again later, or give the runtime more"
+    return _NotSentError(Failure(ErrorKind.OVERLOADED, Phase.SETUP, message))
+
+
+def _try_compiler(compiler: Callable[[str], _Compiled], code: str) -> _Compiled | Failure:
+    try:
+        return compiler(code)
+    except typescript.SourceError as error:
+        line = code.split("\n")[error.line - 1 : error.line] or [""]
+        traceback = f"SyntaxError: {error}\n    {line[0].strip()[:200]}\n"
+        return Failure(ErrorKind.EXCEPTION, Phase.PROGRAM, f"SyntaxError: {error}", traceback)
+    except Exception as error:
+        return infrastructure_failure(Phase.SETUP, f"compiling the TypeScript failed: {error}")

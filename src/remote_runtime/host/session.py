@@ -1,111 +1,151 @@
-"""What a session holds between its runs: a parked worker in some sandbox, or news of its loss."""
+"""A session between its steps: its slot in a sandbox, what it has there, and what it has lost.
+
+A session's folder and its interpreter have separate lives. A crash or a limit can take the
+interpreter, and so the variables, while the folder stays. Losing the sandbox takes both.
+"""
 
 import asyncio
 import itertools
-from typing import Any
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
 
-from remote_runtime.host import conversation, opening
+from remote_runtime.host import attempt
 from remote_runtime.host.admission import Admission
-from remote_runtime.host.channel import Channel
-from remote_runtime.host.pool import Place
-from remote_runtime.host.request import NO_CARGO, Request
-from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
+from remote_runtime.host.pool import Slot
+from remote_runtime.host.request import NO_UPLOADS, Request, Uploads
+from remote_runtime.protocol.host_side import HostRun
+from remote_runtime.protocol.state import HostState
 
-_tokens = itertools.count(1)
+_ids = itertools.count(1)
+
+
+class Loss(NamedTuple):
+    """The loss of a session's variables."""
+
+    reason: str
+    includes_files: bool = True
+
+    @property
+    def consequence(self) -> str:
+        if self.includes_files:
+            return "earlier variables and files are gone"
+        return "of the earlier variables and files, only the files in the working folder were kept"
+
+
+class _Contents(IntEnum):
+    """What earlier steps have left for the next. Each includes those before it."""
+
+    NOTHING = 0
+    FILES = 1
+    VARIABLES = 2
 
 
 class SessionState:
     def __init__(self, first: Request, idle_seconds: float, max_queued_runs: int) -> None:
         self.first = first
-        """Its cargo goes ahead of the first run, and again whenever the session starts afresh."""
+        """The arguments that the session was opened with, as a request with no code."""
         self.turns = Admission(1, max_queued_runs)
-        self.token = next(_tokens)
-        """How the supervisor knows the worker."""
-        self.place: Place | None = None
-        self.undelivered = NO_CARGO
-        """That of runs whose source was refused. It goes with the next, as if they had started."""
-        self.has_state = False
-        self.unreported_loss: str | None = None
+        self.id = next(_ids)
+        """How the supervisor knows the session. It changes whenever the folder is given up."""
+        self.slot: Slot | None = None
+        """Set for as long as the session has a folder in some sandbox."""
+        self.undelivered = NO_UPLOADS
+        """Inputs and files of steps that failed to compile. They are sent with the next step."""
+        self.bindings_in_place: object = None
+        """The descriptions of the bindings that the interpreter already has."""
+        self.unreported_loss: Loss | None = None
+        self._contents = _Contents.NOTHING
         self._idle_seconds = idle_seconds
-        self._channel: Channel | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._releases: set[asyncio.Task[None]] = set()
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._closings: set[asyncio.Task[None]] = set()
 
-    def begin_run(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        if self._channel is not None and self._channel.is_stale:
-            self.lose("the host was unresponsive for too long")
+    def begin_step(self) -> None:
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        if self.slot is not None:
+            connection = self.slot.sandbox.connection
+            if connection.lost.done() or connection.is_stale:
+                self.lose("the host was unresponsive for too long")
 
-    def end_run(self) -> None:
-        if self.place is not None:
+    def end_step(self) -> None:
+        if self.slot is not None:
             reason = f"it expired after {self._idle_seconds:g} s idle (session_idle_seconds)"
-            self._timer = asyncio.get_running_loop().call_later(
-                self._idle_seconds, self.lose, reason
+            loop = asyncio.get_running_loop()
+            self._idle_timer = loop.call_later(self._idle_seconds, self.lose, reason)
+
+    def uploads_for(self, step: Request) -> Uploads:
+        """Add to a step's own uploads whatever the session lacks of its first ones."""
+        uploads = self.undelivered + step.uploads
+        if self._contents is _Contents.VARIABLES:
+            return uploads
+        if self._contents is _Contents.FILES:  # sending the files again could overwrite an edit
+            return replace(self.first.uploads, files=[], skipped_files={}) + uploads
+        return self.first.uploads + uploads
+
+    def settle(self, step: Request, run: HostRun, slot: Slot) -> tuple[Loss | None, list[str]]:
+        """Take in what became of a step. Return the loss and the notes for its result."""
+        assert run.ending is not None
+        loss, notes = self.unreported_loss, []
+        if loss is not None:
+            notes.append(
+                f"The session started afresh before this run, so {loss.consequence}. "
+                f"Its state was lost because {loss.reason}."
             )
+        self.undelivered, self.bindings_in_place = NO_UPLOADS, None
+        has_run, kept = run.state is HostState.RAN, _kept_by(run)
+        if has_run:  # until a step has run, the user has not seen what starting afresh means
+            self.unreported_loss, self._contents = None, _Contents.VARIABLES
+        if kept < self._contents:
+            latest = Loss("its process ended with an earlier run", kept is _Contents.NOTHING)
+            loss = latest._replace(includes_files=True) if loss and loss.includes_files else latest
+            notes.append(
+                f"The session's process ended with this run, so its state is lost: "
+                f"{latest.consequence}."
+            )
+        elif has_run:
+            self.bindings_in_place = step.bindings.descriptions
+            if not run.ending.by_program:
+                notes.append("The run was interrupted. The session's state was kept.")
+        self._contents = min(self._contents, kept)
+        self.slot, slot.is_for_session = (slot if kept else None), bool(kept)
+        if kept and (warning := slot.sandbox.warn_if_closing()):
+            notes.append(warning)
+        return loss, notes
 
-    def keep(self, place: Place, channel: Channel, *, has_run: bool) -> None:
-        self.has_state = self.has_state or has_run
-        if self.place is None:
-            self.place, self._channel = place, channel
-            place.is_a_sessions = True
-            place.hold()
-            channel.broken.add_done_callback(self._on_broken)
-
-    def lose(self, reason: str | None) -> None:
-        """Let go of the worker. With a `reason`, the next result tells of it."""
-        if self.has_state and reason is not None:
-            self.unreported_loss = reason
-        if self._timer is not None:
-            self._timer.cancel()
-        if self.place is not None and self._channel is not None:
-            self.place.hold()
-            task = asyncio.create_task(self._release(self.place, self._channel, self.token))
-            self._releases.add(task)
-            task.add_done_callback(self._releases.discard)
-        self.forget()
-
-    def forget(self) -> None:
-        """The worker is gone, or is on its way out."""
-        if self.place is not None and self._channel is not None:
-            self._channel.broken.remove_done_callback(self._on_broken)
-            self.place.release()
-        self.place = self._channel = None
-        self.has_state = False
-        self.token = next(_tokens)
+    def lose(self, reason: str) -> None:
+        """Give up the folder and the interpreter. The next result tells of it."""
+        if self.slot is None:
+            return
+        if (lost := self.slot.sandbox.connection.lost).done():
+            reason = f"its sandbox was lost: {lost.result()}"
+            self.slot.release()
+        else:
+            closing = asyncio.create_task(_close_in_sandbox(self.id, self.slot))
+            self._closings.add(closing)
+            closing.add_done_callback(self._closings.discard)
+        if self._contents:
+            self.unreported_loss = Loss(reason)
+        self.id, self.slot, self.bindings_in_place = next(_ids), None, None
+        self._contents = _Contents.NOTHING
 
     async def close(self) -> None:
-        self.lose(None)
-        if self._releases:
-            await asyncio.wait(self._releases)
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        self.lose("it was closed")
+        if self._closings:
+            await asyncio.wait(self._closings)
 
-    def _on_broken(self, broken: asyncio.Future[str]) -> None:
-        if not self.turns.running:
-            self.lose(f"its sandbox was lost: {broken.result()}")
 
-    async def _release(self, place: Place, channel: Channel, token: int) -> None:
-        """End the worker, by way of a run that is killed before it has a program."""
-        clean: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+def _kept_by(run: HostRun) -> _Contents:
+    if run.end is None or not (run.end.is_clean and run.end.folder_kept):
+        return _Contents.NOTHING
+    return _Contents.VARIABLES if run.end.interpreter_kept else _Contents.FILES
 
-        def receive(frame: Frame) -> None:
-            if frame.type == FrameType.END and not clean.done():
-                clean.set_result((unpack_fields(frame.payload) or {}).get("clean") is True)
 
-        lane = channel.open(receive)
-        try:
-            lane.send(
-                FrameType.START,
-                opening.start_payload(self.first, token, self.first.limits.memory_bytes),
-                lambda: channel.kill(lane, keep=False, delivered=False, files=False),
-            )
-            events: list[asyncio.Future[Any]] = [clean, channel.broken]
-            await asyncio.wait(
-                events,
-                timeout=conversation.CLEANUP_SECONDS,
-                return_when=asyncio.FIRST_COMPLETED,
-            )
-            if not (clean.done() and clean.result()) and place.berth is not None:
-                place.berth.retire()
-        finally:
-            channel.release(lane)
-            place.release()
+async def _close_in_sandbox(session_id: int, slot: Slot) -> None:
+    try:
+        if not await slot.sandbox.connection.close_session(session_id, attempt.CLEANUP_SECONDS):
+            slot.sandbox.retire()
+    finally:
+        slot.release()

@@ -18,7 +18,7 @@ class OverLimitError(Exception):
     """What a run was given is too large."""
 
 
-class Uploads:
+class InputFiles:
     """Raises `TypeError` or `ValueError` for misuse, and `OverLimitError` for too much."""
 
     def __init__(self, files: Files | None, limits: Limits) -> None:

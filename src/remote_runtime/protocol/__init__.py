@@ -1,5 +1,10 @@
-"""The protocol, with no I/O and no clock.
+"""What the host and the runner say to each other, with no I/O and no clock.
 
-`conversion`, `flow`, `frames`, `messages`, `names` and `values` are also bundled into the runner,
-so they keep to the standard library of Python 3.9.
+From the bottom up: `frames` are lines of base64, `flow` decides whose go next, and `wire` carries
+them across cuts. `events` are what the frames mean, and `state` has the order in which they may
+come. `host_side` and `supervisor_side` each play one part. Inside a run's data, `messages` and
+`values` pass between the host and the program.
+
+All but `endings`, `host_side` and `returned` are bundled into the runner, so they keep to the
+standard library of Python 3.9.
 """

@@ -16,7 +16,7 @@ WINDOW_BYTES = 1024 * 1024
 
 
 class Lane:
-    """One run's share of a channel: what it has yet to send, and the credit on both sides."""
+    """One run's share of a connection: what it has yet to send, and the credit on both sides."""
 
     def __init__(self, outbox: Outbox, run: int) -> None:
         self.run = run
@@ -70,7 +70,7 @@ class Lane:
         if self._queue and self._credit > 0 and not self._is_in_line:
             self._is_in_line = True
             self._outbox._turns.append(self)
-            self._outbox._on_ready()
+            self._outbox.on_ready()
 
     def _take_frame(self) -> bytes:
         queue = self._queue
@@ -96,13 +96,13 @@ class Outbox:
     """Everything that one side has yet to write. `on_ready` is called when there is more."""
 
     def __init__(self, on_ready: Callable[[], object] = lambda: None) -> None:
-        self._on_ready = on_ready
+        self.on_ready = on_ready
         self._control: list[bytes] = []
         self._turns: deque[Lane] = deque()
 
     def send_control(self, frame_type: int, run: int = 0, payload: bytes = b"") -> None:
         self._control.append(encode_frame(frame_type, run, payload))
-        self._on_ready()
+        self.on_ready()
 
     def take(self) -> bytes:
         """Return whole frames to write next, few enough that a control frame never waits long."""

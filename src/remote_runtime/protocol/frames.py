@@ -1,30 +1,24 @@
 """Frames: the base64 lines between host and supervisor.
 
-A line holds a type (one byte), a run id (four bytes; 0 for the channel itself) and a payload.
+A line holds a type (one byte), a run id (four bytes; 0 for the sandbox itself) and a payload.
 No line is longer than `MAX_LINE_BYTES`, in either direction.
 """
 
 from __future__ import annotations
 
-import json
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from remote_runtime.protocol.quick_base64 import decode_line, encode_line
 
 PROTOCOL_VERSION = 1
 CHUNK_BYTES = 64 * 1024
 MAX_PAYLOAD_BYTES = 256 * 1024
-PATIENCE_BEATS = 12
-"""The supervisor gives up on a host that has been silent for this many heartbeats."""
 
 _HEADER = struct.Struct(">BI")
 MAX_LINE_BYTES = (_HEADER.size + MAX_PAYLOAD_BYTES + 2) // 3 * 4
-
-_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
-_from_json = json.JSONDecoder().decode
 
 
 class FrameType(IntEnum):
@@ -34,22 +28,32 @@ class FrameType(IntEnum):
     HELLO = 2
     REFUSED = 3
     PING = 4
-    PONG = 5
+    ACK = 5
     START = 6
     STARTED = 7
     DATA = 8
     STDOUT = 14
     STDERR = 15
     CREDIT = 16
-    KILL = 17
+    STOP = 17
     END = 18
     FILES = 19
+    REJECTED = 20
+    CLOSE_SESSION = 21
+    SESSION_CLOSED = 22
+    RESUME = 23
+    GOODBYE = 24
 
 
 class Frame(NamedTuple):
     type: int
     run: int
     payload: bytes
+
+    @property
+    def line_bytes(self) -> int:
+        """The length of the line that holds this frame, with its newline."""
+        return (_HEADER.size + len(self.payload) + 2) // 3 * 4 + 1
 
 
 class FrameError(Exception):
@@ -60,21 +64,6 @@ def encode_frame(frame_type: int, run: int = 0, payload: bytes | memoryview = b"
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise FrameError(f"a frame of {len(payload)} bytes is over {MAX_PAYLOAD_BYTES}")
     return encode_line(_HEADER.pack(frame_type, run) + payload)
-
-
-def pack_fields(**fields: object) -> bytes:
-    return _to_json(fields).encode()
-
-
-def unpack_fields(payload: bytes) -> dict[str, Any] | None:
-    """Return the fields of a control frame, or `None` for nonsense."""
-    if payload.count(b"[") + payload.count(b"{") > 500:  # could exhaust the parser's stack
-        return None
-    try:
-        fields = _from_json(payload.decode())
-    except (ValueError, RecursionError):
-        return None
-    return fields if isinstance(fields, dict) else None
 
 
 class FrameDecoder:

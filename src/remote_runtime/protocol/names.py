@@ -1,4 +1,4 @@
-"""Names that cross the channel: of files, and of host functions."""
+"""Names that cross the connection: of files, and of host functions."""
 
 from __future__ import annotations
 

@@ -114,9 +114,9 @@ def decode_value(body: Body, *, envelope: int = 0) -> Any:
     document, _, attachments = body.parts() if isinstance(body, LongBody) else body.partition(b"\n")
     try:
         if _is_plain(document):
-            _check_bracket_depth(document, MAX_DEPTH + envelope)
+            check_bracket_depth(document, MAX_DEPTH + envelope)
             return _from_json(document.decode())
-        _check_bracket_depth(document, MAX_DEPTH + envelope + 2)  # a tag takes two more
+        check_bracket_depth(document, MAX_DEPTH + envelope + 2)  # a tag takes two more
         return _Decoder(attachments).restore(_from_json(document.decode()), -envelope)
     except (ValueError, TypeError, RecursionError) as error:
         raise MalformedValueError(str(error)[:200]) from None
@@ -314,7 +314,7 @@ def _is_plain(document: bytes) -> bool:
     return max(map(shapes.find, _SIGNS_OF_MORE)) < 0
 
 
-def _check_bracket_depth(document: bytes, max_depth: int) -> None:
+def check_bracket_depth(document: bytes, max_depth: int) -> None:
     """The JSON parser recurses in C, which a raised recursion limit leaves unguarded."""
     if document.count(b"[") + document.count(b"{") <= max_depth:
         return

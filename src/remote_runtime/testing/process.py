@@ -1,40 +1,25 @@
-"""A runner that lives in memory. It speaks the real protocol, so all of the host is exercised."""
+"""A runner that lives in memory.
+
+It is built on the real supervisor's core and speaks the real protocol, so all of the host is
+exercised. Only the program is replaced, by a script.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from remote_runtime.protocol.flow import Lane, Outbox
-from remote_runtime.protocol.frames import (
-    PROTOCOL_VERSION,
-    Frame,
-    FrameDecoder,
-    FrameType,
-    pack_fields,
-    unpack_fields,
-)
-from remote_runtime.protocol.messages import MessageDecoder, MessageKind
+from remote_runtime.protocol import events
+from remote_runtime.protocol.frames import PROTOCOL_VERSION
+from remote_runtime.protocol.messages import MessageDecoder, MessageKind, Program
+from remote_runtime.protocol.state import SupervisorState
+from remote_runtime.protocol.supervisor_side import SupervisedRun, SupervisorCore
 from remote_runtime.protocol.values import decode_value
+from remote_runtime.protocol.wire import Wire
 from remote_runtime.providers.seam import STDERR_TAIL_CHARS, Process, ProviderError
 from remote_runtime.testing.faults import Faults
 from remote_runtime.testing.program import FakeProgram, Script
-
-
-@dataclass
-class _Run:
-    lane: Lane
-    limits: dict[str, Any]
-    messages: MessageDecoder = field(
-        default_factory=lambda: MessageDecoder(dict.fromkeys(MessageKind, float("inf")))
-    )
-    inputs: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, bytes] = field(default_factory=dict)
-    in_session: bool = False
-    program: FakeProgram | None = None
-    playing: asyncio.Task[None] | None = None
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+from remote_runtime.waiter import Waiter
 
 
 class FakeProcess(Process):
@@ -50,21 +35,20 @@ class FakeProcess(Process):
         self.argv = list(argv)
         self.status: int | None = None
         self._faults = faults
-        self._hello = pack_fields(version=PROTOCOL_VERSION, memory_bytes=memory_bytes)
+        self._memory_bytes = memory_bytes
         self._script_for = script_for
         self._changed = asyncio.Event()
         self._exited = asyncio.Event()
-        self._outbox = Outbox(self._changed.set)
-        self._decoder = FrameDecoder()
+        self._wire = Wire(self._changed.set)
+        self._supervisor = _FakeSupervisor(self)
         self._stdout: deque[bytes | Exception] = deque()
         self._stderr = ""
         self._frozen = False
-        self._runs: dict[int, _Run] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def emit(self, data: bytes | Exception) -> None:
         """Put raw bytes on stdout, after what is there. An exception is raised by that read."""
-        self._stdout.extend(iter(self._outbox.take, b""))
+        self._stdout.extend(iter(self._wire.take, b""))
         self._stdout.append(data)
         self._changed.set()
 
@@ -79,7 +63,7 @@ class FakeProcess(Process):
 
     def freeze(self) -> None:
         """Send nothing more, not even the answer to a heartbeat."""
-        self._stdout.extend(iter(self._outbox.take, b""))
+        self._stdout.extend(iter(self._wire.take, b""))
         self._frozen = True
 
     async def read(self) -> bytes:
@@ -90,7 +74,7 @@ class FakeProcess(Process):
                 return data
             if self.status is not None:
                 return b""
-            if not self._frozen and (data := self._outbox.take()):
+            if not self._frozen and (data := self._wire.take()):
                 return data
             self._changed.clear()
             await self._changed.wait()
@@ -99,8 +83,7 @@ class FakeProcess(Process):
         await self._faults.take("write")
         if self.status is not None:
             raise ProviderError("the process has exited")
-        for frame in self._decoder.feed(data):
-            self._receive(frame)
+        self._supervisor.receive(data)
 
     @property
     def stderr_tail(self) -> str:
@@ -120,76 +103,101 @@ class FakeProcess(Process):
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    def _receive(self, frame: Frame) -> None:
-        run = self._runs.get(frame.run)
-        if frame.type == FrameType.SETUP:
-            self._start(self._greet())
-        elif frame.type == FrameType.PING:
-            self._outbox.send_control(FrameType.PONG)
-        elif frame.type == FrameType.START and (terms := unpack_fields(frame.payload)):
-            new = self._runs[frame.run] = _Run(Lane(self._outbox, frame.run), terms["limits"])
-            new.in_session = terms["session"] is not None
-            self._start(self._supervise(new))
-        elif run is not None and frame.type in (FrameType.DATA, FrameType.FILES):
-            self._feed(run, frame.payload)
-        elif run is not None and frame.type == FrameType.CREDIT:
-            run.lane.receive_credit(frame.payload)
-        elif run is not None and frame.type == FrameType.KILL:
-            run.in_session &= (unpack_fields(frame.payload) or {}).get("keep") is True
-            run.over.set()
-
     def _start(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(job)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _greet(self) -> None:
-        try:
-            await self._faults.take("handshake")
-        except Exception as error:
-            self.exit(1, stderr=str(error))
-        else:
-            self._outbox.send_control(FrameType.HELLO, 0, self._hello)
-
-    def _feed(self, run: _Run, data: bytes) -> None:
-        run.lane.acknowledge(len(data))
-        for message in run.messages.feed(data):
-            if run.program is not None:
-                run.program._receive(message)
-            elif message.kind == MessageKind.INPUTS:
-                run.inputs |= decode_value(message.body or b"", envelope=1)
-            elif message.kind == MessageKind.FILE:
-                file = decode_value(message.body or b"")
-                if file["data"] is not None:
-                    run.files[file["name"]] = file["data"]
-            else:
-                request = decode_value(message.body or b"")
-                run.program = FakeProgram(
-                    self, run.lane, request, run.limits, run.inputs, run.files
-                )
-                self._outbox.send_control(FrameType.STARTED, run.lane.run)
-                run.playing = self._start(self._play(run))
-
-    async def _play(self, run: _Run) -> None:
-        assert run.program is not None
-        try:
-            async with asyncio.timeout(run.limits["wall_seconds"]):
-                await run.program._play(self._script_for(run.program))
-        except TimeoutError:
-            run.program._report["limit"] = "wall_seconds"
-        finally:
-            run.over.set()
-
-    async def _supervise(self, run: _Run) -> None:
-        await run.over.wait()
-        if run.playing is not None:
-            run.playing.cancel()
-        report = run.program._report if run.program else {"clean": True, "kept": True}
-        report["kept"] = run.in_session and report["kept"] is True
+    async def _kill(self) -> bool:
+        """Take the step that ends a run's or a session's processes. Return whether it worked."""
         try:
             await self._faults.take("kill")
         except Exception:
-            report["clean"] = False
-        run.lane.finish(FrameType.END, pack_fields(**report))
-        del self._runs[run.lane.run]
+            return False
+        return True
+
+
+class _FakeSupervisor(SupervisorCore):
+    def __init__(self, process: FakeProcess) -> None:
+        super().__init__(process._wire)
+        self._process = process
+
+    def start_run(self, run_id: int, start: events.Start) -> None:
+        self._process._start(_FakeRun(self, run_id, start, self._process).supervise())
+
+    def handle(self, event: events.Event) -> None:
+        if isinstance(event, events.Setup):
+            self._process._start(self._greet())
+        elif isinstance(event, events.CloseSession):
+            self._process._start(self._close_session(event.session))
+
+    async def _greet(self) -> None:
+        try:
+            await self._process._faults.take("handshake")
+        except Exception as error:
+            self._process.exit(1, stderr=str(error))
+        else:
+            self.wire.send(events.Hello(PROTOCOL_VERSION, memory_bytes=self._process._memory_bytes))
+
+    async def _close_session(self, session: int) -> None:
+        # The steps are public, and in them closing a session is two writes and a kill.
+        self._process._faults.steps.append("write")
+        self.wire.send(events.SessionClosed(session, is_clean=await self._process._kill()))
+
+
+class _FakeRun(SupervisedRun):
+    def __init__(
+        self, core: SupervisorCore, run_id: int, start: events.Start, process: FakeProcess
+    ) -> None:
+        super().__init__(core, run_id, start)
+        self._process = process
+        self._waiter = Waiter()
+        self._messages = MessageDecoder(dict.fromkeys(MessageKind, float("inf")))
+        self._inputs: dict[str, Any] = {}
+        self._files: dict[str, bytes] = {}
+        self._end = events.End(is_clean=True, interpreter_kept=True)  # a script may change it
+        self._program: FakeProgram | None = None
+        self._playing: asyncio.Task[None] | None = None
+
+    def on_change(self) -> None:
+        self._waiter.notify()
+
+    def take_chunk(self, chunk: events.Chunk) -> None:
+        self.lane.acknowledge(len(chunk.data))
+        for message in self._messages.feed(chunk.data):
+            if self._program is not None:
+                self._program._receive(message)
+            elif message.kind == MessageKind.INPUTS:
+                self._inputs |= decode_value(message.body or b"", envelope=1)
+            elif message.kind == MessageKind.FILE:
+                file = decode_value(message.body or b"")
+                if file["data"] is not None:
+                    self._files[file["name"]] = file["data"]
+            else:
+                program = Program(**decode_value(message.body or b""))
+                self._program = FakeProgram(
+                    self._process, self, self._end, program, self._inputs, self._files
+                )
+                self.program_started()
+                self._playing = self._process._start(self._play(self._program))
+
+    async def supervise(self) -> None:
+        going = (SupervisorState.RECEIVING, SupervisorState.RUNNING)
+        await self._waiter.until(lambda: self.state not in going)
+        if self._playing is not None:
+            self._playing.cancel()
+        end = self._end
+        # On a fake, the folder goes whenever the variables do.
+        end.folder_kept = end.interpreter_kept = end.interpreter_kept and self.may_keep_interpreter
+        end.is_clean &= await self._process._kill()
+        self.end(end)
+
+    async def _play(self, program: FakeProgram) -> None:
+        try:
+            async with asyncio.timeout(program.limits.wall_seconds):
+                await program._play(self._process._script_for(program))
+        except TimeoutError:
+            self.exceed("wall_seconds")
+        finally:
+            self.program_over()

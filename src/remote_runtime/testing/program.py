@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from remote_runtime.limits import Limits
-from remote_runtime.protocol.flow import Lane
+from remote_runtime.protocol.events import End
 from remote_runtime.protocol.frames import FrameType
-from remote_runtime.protocol.messages import Message, MessageKind, encode_message
+from remote_runtime.protocol.messages import Message, MessageKind, Program, encode_message
+from remote_runtime.protocol.supervisor_side import SupervisedRun
 from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
@@ -39,21 +40,22 @@ class FakeProgram:
     def __init__(
         self,
         process: "FakeProcess",
-        lane: Lane,
-        request: dict[str, Any],
-        limits: dict[str, Any],
+        run: SupervisedRun,
+        end: End,
+        program: Program,
         inputs: dict[str, Any],
         files: dict[str, bytes],
     ) -> None:
-        self.code: str = request["code"]
-        self.language: str = request["language"]
+        self.code = program.code
+        self.language = program.language
         self.inputs = inputs
         self.files = files
-        self.limits = Limits(**limits)
+        self.limits = Limits(**run.start.limits)
         self.process = process
-        self._strict: bool = request["strict"]
-        self._lane = lane
-        self._report: dict[str, object] = {"clean": True, "kept": request["in_session"]}
+        self._strict = program.strict
+        self._run = run
+        self._lane = run.lane
+        self._end = end
         self._call_ids = itertools.count(1)
         self._replies: dict[int, asyncio.Future[Message]] = {}
 
@@ -91,21 +93,22 @@ class FakeProgram:
 
     def exceed(self, limit: EnforcedLimit) -> NoReturn:
         """End as a program that passed this limit. A session survives what it really would."""
-        if not limit.endswith("_seconds") and limit != "output_bytes":
-            self.lose_state()
-        self._end(limit=limit)
+        self._run.exceed(limit)
+        raise _Ended
 
     def die(self, status: int = 1) -> NoReturn:
         """End as a process that exited with no result. A negative status is a signal."""
-        self._end(status=status, kept=False)
+        self._end.status = status
+        self.lose_state()
+        raise _Ended
 
     def lose_state(self) -> None:
         """Have this run take its session's state with it, however it ends."""
-        self._report["kept"] = False
+        self._end.interpreter_kept = False
 
     def survive(self) -> None:
         """Have the run's processes outlive its ending, which makes its cleanup fail."""
-        self._report["clean"] = False
+        self._end.is_clean = False
 
     async def _play(self, script: Script) -> None:
         try:
@@ -122,7 +125,7 @@ class FakeProgram:
         except UncarryableError as error:
             self._fail("invalid-output", str(error))
         except TooLargeError:
-            self._report["limit"] = "output_bytes"
+            self._run.exceed("output_bytes")
         else:
             self._send(MessageKind.RESULT, b"" if value is None else body)
 
@@ -131,10 +134,6 @@ class FakeProgram:
         if kind == "exception":
             fields |= {"traceback": f"{message}\n", "exit_code": 1}
         self._send(MessageKind.FAILURE, encode_value(fields))
-
-    def _end(self, **report: object) -> NoReturn:
-        self._report |= report
-        raise _Ended
 
     def _send(self, kind: MessageKind, body: bytes, call_id: int = 0) -> None:
         self._lane.send(FrameType.DATA, encode_message(kind, body, call_id))

@@ -3,7 +3,7 @@
 import asyncio
 
 from remote_runtime.protocol.endings import ErrorKind, Phase
-from remote_runtime.testing.program import EnforcedLimit, FakeProgram, Script
+from remote_runtime.testing.program import EnforcedLimit, FakeProgram, Script, _Ended
 
 _LIMITS: dict[ErrorKind, EnforcedLimit] = {
     ErrorKind.TIMEOUT: "wall_seconds",
@@ -59,7 +59,7 @@ def fails(
             program.exceed(_LIMITS[kind])
         elif kind != ErrorKind.WORKER_EXIT:
             program._fail(kind.value, message)
-            program._end()
+            raise _Ended
         elif phase == Phase.PROGRAM:
             program.die()
         elif phase == Phase.STREAM:

@@ -22,7 +22,9 @@ GRACE_SECONDS = 1.0
 _UNREAD_BYTES = 256 * 2**10
 
 # The arguments are never parsed. The SDK's own shell is a login shell, whose profile may print.
-_EXEC = ("/bin/sh", "-c", 'exec "$@"', "sh")
+# This one also changes the folder, since the daemon would refuse to start in one that has been
+# removed, and the host must then be able to spawn a process that says the runner has gone.
+_EXEC = ("/bin/sh", "-c", 'cd "$1" 2>/dev/null; shift; exec "$@"', "sh")
 
 # The daemon reports every signal as status -1, and names it only in words.
 _SIGNAL_STATUS = {
@@ -62,7 +64,7 @@ class E2BProcess(Process):
         connection: Connection,
         argv: Sequence[str],
         *,
-        cwd: str | None = None,
+        cwd: str = ".",
         variables: Mapping[str, str] | None = None,
     ) -> Self:
         self = cls(connection)
@@ -70,8 +72,7 @@ class E2BProcess(Process):
             "start a process",
             lambda client: client.commands.run(
                 argv[-1],
-                shell=[*_EXEC, *argv[:-1]],
-                cwd=cwd,
+                shell=[*_EXEC, cwd, *argv[:-1]],
                 envs=dict(variables or {}),
                 background=True,
                 stdin=True,

@@ -1,32 +1,35 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from remote_runtime import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
-from remote_runtime.protocol.frames import Frame, FrameType, pack_fields
+from remote_runtime.protocol.frames import FrameType
+from remote_runtime.protocol.host_side import Call
 from remote_runtime.protocol.messages import MessageKind, encode_message
-from remote_runtime.protocol.run_state import Call, RunState
 from remote_runtime.protocol.values import encode_value
+from tests.protocol.sides import give, sent_run
 
 ABORT = Failure(ErrorKind.ABORT, Phase.ABORT, "stop")
 
 
 @pytest.fixture
 def state():
-    return RunState(Limits(output_bytes=100, message_bytes=10).model_dump())
+    return sent_run(Limits(output_bytes=100, message_bytes=10).model_dump())
 
 
-def give(state, frame_type, payload):
-    return list(state.receive(Frame(frame_type, 1, payload)))
+def pack_fields(**fields):
+    return json.dumps(fields).encode()
 
 
 def say(state, kind, value, call_id=0):
     return give(state, FrameType.DATA, encode_message(kind, encode_value(value), call_id))
 
 
-def end(state, **report):
-    return give(state, FrameType.END, pack_fields(clean=True, **report))
+def end(state, **fields):
+    return give(state, FrameType.END, pack_fields(is_clean=True, **fields))
 
 
 def test_the_first_result_wins_and_later_frames_are_ignored(state):
@@ -84,22 +87,25 @@ def test_well_framed_nonsense_is_ignored(state):
     say(state, 99, 1)
     for nonsense in (None, [], {"kind": "abort", "message": "x"}, {"kind": "exception"}):
         say(state, MessageKind.FAILURE, nonsense)
-    assert (state.ending, state.closed) == (None, False)
+    assert (state.ending, state.is_closed) == (None, False)
 
 
 @pytest.mark.parametrize("figure", [float("nan"), "1", -1.0, -1, [1], 10**40, True])
 def test_absurd_figures_are_dropped(state, figure):
     end(state, cpu_seconds=figure, peak_memory_bytes=figure)
-    assert (state.cpu_seconds, state.peak_memory_bytes) == (None, None)
+    assert (state.end.cpu_seconds, state.end.peak_memory_bytes) == (None, None)
 
 
 fields = st.dictionaries(
-    st.sampled_from(["limit", "status", "kind", "message", "spawn_error", "exit_code", "clean"]),
+    st.sampled_from(["limit", "status", "kind", "message", "reason", "exit_code", "is_clean"]),
     st.sampled_from([None, 1, -9, -999, "exception", "processes", "\ud800", [], {}, 0.5]),
 )
 frames = st.one_of(
-    st.tuples(st.integers(0, 20), st.binary(max_size=60)),
-    st.tuples(st.just(FrameType.END), fields.map(lambda report: pack_fields(**report))),
+    st.tuples(st.integers(0, 25), st.binary(max_size=60)),
+    st.tuples(
+        st.sampled_from([FrameType.END, FrameType.REJECTED]),
+        fields.map(lambda fields: pack_fields(**fields)),
+    ),
     st.tuples(
         st.just(FrameType.DATA),
         st.builds(encode_message, st.integers(0, 8), fields.map(encode_value) | st.binary()),
@@ -109,8 +115,8 @@ frames = st.one_of(
 
 @given(st.lists(frames))
 def test_any_frames_leave_a_sound_state(received):
-    state = RunState(Limits(output_bytes=100).model_dump())
+    state = sent_run(Limits(output_bytes=100).model_dump())
     for frame_type, payload in received:
         give(state, frame_type, payload)
     assert sum(len(log.text.encode()) for log in state.logs) <= 100
-    assert state.ending is not None or not state.closed
+    assert state.ending is not None or not state.is_closed

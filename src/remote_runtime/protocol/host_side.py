@@ -1,29 +1,32 @@
-"""One run as the host sees it: frames go in; logs, calls and one ending come out.
+"""The host's part in one run: a program goes out, and logs, calls and one ending come back.
 
 The rules:
 - The first ending wins. Calls that come after it are ignored.
-- Logs count until the supervisor's END, since they travel apart from the result and can trail it.
-- So the program's own ending is provisional until END: it gives way to a limit that the run turns
+- Logs count until the supervisor's `End`, since they travel apart from the result and can trail it.
+- So the program's own ending is provisional until `End`: it gives way to a limit that the run turns
   out to have passed. A run never succeeds over its limit by finishing quickly.
 - Nonsense is ignored. Output and calls are counted here, whatever the sandbox says.
 """
 
 import codecs
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
-from remote_runtime.protocol.frames import Frame, FrameType, unpack_fields
+from remote_runtime.protocol.flow import Lane
+from remote_runtime.protocol.frames import FrameType
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
-from remote_runtime.protocol.pieces import Body
+from remote_runtime.protocol.pieces import Body, Piece
 from remote_runtime.protocol.returned import Returned
-from remote_runtime.protocol.values import MalformedValueError, decode_value, well_formed
+from remote_runtime.protocol.state import HOST, HostState, Local
+from remote_runtime.protocol.values import MalformedValueError, decode_value
 
 Stream = Literal["stdout", "stderr"]
 
-_STREAMS: dict[int, Stream] = {FrameType.STDOUT: "stdout", FrameType.STDERR: "stderr"}
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 _STDERR_TAIL_CHARS = 2000
 _LIMITS = {
     "wall_seconds": (ErrorKind.TIMEOUT, "wall time limit of {:g} s"),
@@ -33,6 +36,12 @@ _LIMITS = {
     "processes": (ErrorKind.WORKER_EXIT, "limit of {} processes"),
     "disk_bytes": (ErrorKind.WORKER_EXIT, "disk limit of {} bytes"),
 }
+_SANDBOX_OUT_OF_MEMORY = Failure(
+    ErrorKind.MEMORY_LIMIT,
+    Phase.PROGRAM,
+    "the program was killed because the sandbox as a whole ran out of memory; "
+    "use less, or raise the provider's memory ceiling",
+)
 
 
 class Log(NamedTuple):
@@ -55,27 +64,19 @@ class Ending:
     output_bytes: int = 0
 
 
-class RunState:
+class HostRun:
     def __init__(self, limits: Mapping[str, Any]) -> None:
+        self.state = HostState.UNSENT
         self.ending: Ending | None = None
-        self.started = False
-        self.closed = False
-        """The supervisor's END has come."""
-        self.clean = False
-        """END said that the run's processes are gone."""
-        self.kept = False
-        """END said that the session's worker lives on."""
-        self.never_spawned = False
+        """How the run turned out. That is known before its processes are confirmed stopped."""
+        self.end: events.End | None = None
+        """The supervisor's last event, if it came."""
         self.returned = Returned(limits["message_bytes"], limits["files_bytes"])
-        self.cpu_seconds: float | None = None
-        self.peak_memory_bytes: int | None = None
         self._limits = limits
         self._logs: list[tuple[Stream, bytearray]] = []
         self._log_bytes = 0
         self._last_call_id = 0
-        self._text = {
-            stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in _STREAMS.values()
-        }
+        self._text: dict[Stream, codecs.IncrementalDecoder] = {}
         self._messages = MessageDecoder(
             {
                 MessageKind.CALL: limits["message_bytes"],
@@ -86,48 +87,100 @@ class RunState:
         )
 
     @property
+    def is_closed(self) -> bool:
+        """Nothing more will be heard of the run."""
+        return not HOST[self.state]
+
+    @property
+    def may_have_run(self) -> bool:
+        return self.state not in (HostState.UNSENT, HostState.SENDING, HostState.NOT_RUN)
+
+    @property
     def logs(self) -> list[Log]:
         """The output so far. Neighbouring entries are never of the same stream."""
         return [Log(stream, data.decode()) for stream, data in self._logs]
 
+    def send(
+        self,
+        lane: Lane,
+        start: events.Start,
+        files: Iterable[Piece],
+        messages: list[Piece],
+        on_sent: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Queue the run. The last of `messages` is its program, which `on_sent` waits for."""
+
+        def on_program_sent() -> None:
+            self._advance(Local.PROGRAM_SENT)
+            on_sent()
+
+        lane.send(start.frame_type, start.payload(), lambda: self._advance(events.Start))
+        for piece in files:
+            lane.send(FrameType.FILES, piece)
+        lane.send_pieces(FrameType.DATA, messages, on_program_sent)
+
+    def stop_request(self) -> events.Stop:
+        """What to ask of the supervisor, given the way that the run has ended."""
+        failure = self.ending.failure if self.ending else None
+        return events.Stop(
+            keep_session=failure is None or failure.phase != Phase.DISPOSAL,
+            return_files=failure is None or failure.kind != ErrorKind.ABORT,
+            program_was_sent=self.may_have_run,
+        )
+
     def fail(self, failure: Failure) -> None:
         if self.ending is None:
             self.ending = Ending(failure=failure)
+
+    def lose_connection(self, reason: str) -> None:
+        self.fail(infrastructure_failure(Phase.STREAM, reason))
+        self._advance(Local.CONNECTION_LOST)
 
     def over_limit(self, name: str) -> Failure:
         kind, wording = _LIMITS[name]
         message = f"the program exceeded its {wording.format(self._limits[name])} ({name})"
         return Failure(kind, Phase.PROGRAM, message)
 
-    def receive(self, frame: Frame) -> Iterator[Log | Call]:
-        if self.closed:
+    def receive(self, event: events.Event) -> Iterator[Log | Call]:
+        if self.is_closed or self.state is HostState.UNSENT:
             return
-        if stream := _STREAMS.get(frame.type):
-            yield from self._log(stream, self._text[stream].decode(frame.payload))
-        elif frame.type == FrameType.DATA and self.ending is None:
-            for message in self._messages.feed(frame.payload):
-                if message.kind == MessageKind.IMAGE:
-                    self.returned.add_image(message.body)
-                elif message.kind != MessageKind.CALL:
-                    self._receive_ending(message)
-                elif message.call_id > self._last_call_id:
-                    self._last_call_id = message.call_id
-                    yield Call(message.call_id, message.body)
-                if self.ending is not None:
-                    break
-        elif frame.type == FrameType.FILES:
-            self.returned.feed(frame.payload)
-        elif frame.type == FrameType.STARTED:
-            self.started = True
-        elif frame.type == FrameType.END and (report := unpack_fields(frame.payload)):
-            for stream, decoder in self._text.items():
-                yield from self._log(stream, decoder.decode(b"", final=True))
-            self._close(report)
+        self._advance(type(event))
+        match event:
+            case events.Data(data) if self.ending is None:
+                yield from self._receive_messages(data)
+            case events.Stdout(data):
+                yield from self._log("stdout", data)
+            case events.Stderr(data):
+                yield from self._log("stderr", data)
+            case events.Files(data):
+                self.returned.feed(data)
+            case events.End():
+                for stream in self._text:
+                    yield from self._log(stream, b"", is_last=True)
+                self._receive_end(event)
         provisional = self.ending.output_bytes if self.ending else 0
         if self._log_bytes + provisional > self._limits["output_bytes"]:
             self._overrule("output_bytes")
 
-    def _log(self, stream: Stream, text: str) -> Iterator[Log]:
+    def _advance(self, cause: object) -> None:
+        self.state = HOST[self.state].get(cause, self.state)
+
+    def _receive_messages(self, data: bytes) -> Iterator[Call]:
+        for message in self._messages.feed(data):
+            if message.kind == MessageKind.IMAGE:
+                self.returned.add_image(message.body)
+            elif message.kind != MessageKind.CALL:
+                self._receive_ending(message)
+            elif message.call_id > self._last_call_id:
+                self._last_call_id = message.call_id
+                yield Call(message.call_id, message.body)
+            if self.ending is not None:
+                return
+
+    def _log(self, stream: Stream, raw: bytes, *, is_last: bool = False) -> Iterator[Log]:
+        if stream not in self._text:
+            self._text[stream] = _Utf8Decoder("replace")
+        text = self._text[stream].decode(raw, is_last)
         data = text.encode()
         room = max(0, self._limits["output_bytes"] - self._log_bytes)
         self._log_bytes += len(data)
@@ -169,31 +222,20 @@ class RunState:
                 return Failure(ErrorKind(kind), Phase.PROGRAM, message, traceback)
         return None
 
-    def _close(self, report: dict[str, Any]) -> None:
-        self.closed = True
-        self.clean = report.get("clean") is True
-        self.kept = self.clean and report.get("kept") is True
-        self.cpu_seconds = _number(report.get("cpu_seconds"), float)
-        self.peak_memory_bytes = _number(report.get("peak_memory_bytes"), int)
-        match report:
-            case {"spawn_error": str(reason)} if self.ending is None:
-                self.never_spawned = not self.started
-                problem = f"the program's process could not be started: {well_formed(reason)}"
+    def _receive_end(self, end: events.End) -> None:
+        self.end = end
+        match end:
+            case events.Rejected(is_spawn_failure=True):
+                problem = f"the program's process could not be started: {end.reason}"
                 self.fail(infrastructure_failure(Phase.SPAWN, problem))
-            case {"setup_error": str(reason)} if self.ending is None:
-                self.never_spawned = not self.started
-                self.fail(infrastructure_failure(Phase.SETUP, well_formed(reason)))
-            case {"limit": "sandbox_memory"}:
-                problem = (
-                    "the program was killed because the sandbox as a whole ran out of memory; "
-                    "use less, or raise the provider's memory ceiling"
-                )
-                self.fail(Failure(ErrorKind.MEMORY_LIMIT, Phase.PROGRAM, problem))
-            case {"limit": str(name)} if name in _LIMITS:
+            case events.Rejected():
+                self.fail(infrastructure_failure(Phase.SETUP, end.reason))
+            case events.End(limit="sandbox_memory"):
+                self.fail(_SANDBOX_OUT_OF_MEMORY)
+            case events.End(limit=str(name)) if name in _LIMITS:
                 self._overrule(name)
         if self.ending is None:
-            status = _status(report.get("status"))
-            self.ending = Ending(failure=self._death(status), exit_code=status)
+            self.ending = Ending(failure=self._death(end.status), exit_code=end.status)
 
     def _overrule(self, limit: str) -> None:
         if self.ending is None or self.ending.by_program:
@@ -216,11 +258,6 @@ class RunState:
         )
 
 
-def _number(figure: Any, kind: type, least: int = 0) -> Any:
-    """Return a figure from the sandbox if it is at least plausible."""
-    is_right_type = type(figure) is kind
-    return figure if is_right_type and least <= figure < 2**53 else None
-
-
-def _status(figure: Any) -> Any:
-    return _number(figure, int, least=-(2**31))
+def _status(figure: object) -> int | None:
+    """Return an exit status that a program reported, if it is at least plausible."""
+    return figure if type(figure) is int and -(2**31) <= figure < 2**53 else None

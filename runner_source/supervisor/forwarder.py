@@ -8,14 +8,14 @@ from contextlib import suppress
 
 from remote_runtime.protocol.flow import Lane
 from remote_runtime.protocol.frames import CHUNK_BYTES, FrameType
+from runner_source.supervisor.workers import Worker
 from runner_source.worker.contract import RECORD
-from runner_source.workers import Worker
 
 _BACKLOG_BYTES = 4 * CHUNK_BYTES
 _DRAIN_READS = 32  # more than a pipe can be made to hold
 
 
-class Relay:
+class Forwarder:
     def __init__(self, lane: Lane, worker: Worker) -> None:
         self._lane = lane
         self._worker = worker
@@ -28,10 +28,15 @@ class Relay:
         self._held: list[bytes] | None = []
         self._unacknowledged_bytes = 0
         self._is_sync_due = False
-        self._paused = self._awaits_room = False
+        self._is_paused = self._awaits_room = False
         worker.on_sync = self._sync
         worker.on_output = self._forward
         worker.listen(self._sources)
+
+    @property
+    def has_input(self) -> bool:
+        """The host has begun to send the program, which `open` would pass on."""
+        return bool(self._held)
 
     def deliver(self, data: bytes) -> None:
         """Pass on bytes from the host, which its window keeps few."""
@@ -81,8 +86,8 @@ class Relay:
                     break
 
     def _sync(self) -> None:
-        self._is_sync_due = self._paused
-        if not self._paused:
+        self._is_sync_due = self._is_paused
+        if not self._is_paused:
             self._drain()
             with suppress(OSError):
                 os.write(self._worker.data, b"\0")
@@ -104,12 +109,12 @@ class Relay:
         return True
 
     def _pause(self) -> None:
-        self._paused = True
+        self._is_paused = True
         self._worker.ignore(self._sources)
 
     def _resume(self) -> None:
-        if self._paused and self._sources and self._lane.queued_bytes < _BACKLOG_BYTES:
-            self._paused = False
+        if self._is_paused and self._sources and self._lane.queued_bytes < _BACKLOG_BYTES:
+            self._is_paused = False
             self._worker.listen(self._sources)
             if self._is_sync_due:
                 self._loop.call_soon(self._sync)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from remote_runtime.host.channel import describe
+from remote_runtime.host.connection import describe
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.ownership.claim import Claim
 from remote_runtime.ownership.removal import ATTEMPT_SECONDS, remove
@@ -19,7 +19,7 @@ from remote_runtime.providers.seam import (
 _logger = logging.getLogger("remote_runtime")
 
 
-class Custody:
+class LedgerEntry:
     def __init__(
         self, provider: Provider, spec: SandboxSpec, state_dir: str | None, threads: HostThreads
     ) -> None:
@@ -51,7 +51,7 @@ class Custody:
         return sandbox
 
     async def destroy(self) -> str | None:
-        """Return `None` once the sandbox is proved gone, or else why it could not be."""
+        """Return `None` once the sandbox is confirmed gone, or else why it could not be."""
         name, problem = self._spec.name, None
         try:
             async with asyncio.timeout(ATTEMPT_SECONDS):

@@ -1,0 +1,88 @@
+"""The supervisor's stock of spare workers, which are forked and confined ahead of need."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import socket
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from runner_source import fork_server
+from runner_source.confinement.walls import Walls
+from runner_source.supervisor.run_folder import RunFolder
+from runner_source.supervisor.workers import Worker, WorkerState
+from runner_source.worker.contract import Kind
+
+_SPARES = 2
+_RESTOCK_SECONDS = 0.001
+_PYTHON = Kind()
+
+
+class WorkerStock:
+    """Hands out workers, and passes the fork server's notices on to them."""
+
+    def __init__(
+        self,
+        walls: Walls,
+        server: socket.socket,
+        on_lost: Callable[[str], None],
+        in_background: Callable[[Coroutine[Any, Any, object]], None],
+    ) -> None:
+        self._walls = walls
+        self._server = server
+        self._on_lost = on_lost
+        self._in_background = in_background
+        self._unread_notices = bytearray()
+        self._numbers = itertools.count(1)
+        self._by_number: dict[int, Worker] = {}
+        self._spares: list[Worker] = []
+        self._node_kind: Kind | None = None
+        self._restocking: asyncio.TimerHandle | None = None
+        asyncio.get_running_loop().add_reader(server, self._read_notices)
+
+    def take(self, kind: Kind) -> Worker:
+        """Return a worker in a new, empty folder."""
+        if kind != _PYTHON:
+            self._node_kind = kind  # the next Node run will most likely have the same limit
+        for spare in list(self._spares):
+            if spare.is_dead() or spare.kind not in (_PYTHON, self._node_kind):
+                self._spares.remove(spare)
+                self._in_background(spare.discard())
+        for spare in self._spares:
+            if spare.kind == kind:
+                self._spares.remove(spare)
+                return spare
+        return self.fork(kind)
+
+    def fork(self, kind: Kind, folder: RunFolder | None = None) -> Worker:
+        number = next(self._numbers)
+        worker = self._by_number[number] = Worker(number, kind, folder, self._walls, self._server)
+        return worker
+
+    def restock_soon(self) -> None:
+        """Not at once, when it would take the processor from the host that has a result to read."""
+        if self._restocking is None and len(self._spares) < _SPARES * (1 + bool(self._node_kind)):
+            self._restocking = asyncio.get_running_loop().call_later(_RESTOCK_SECONDS, self.restock)
+
+    def restock(self) -> None:
+        self._restocking = None
+        with suppress(OSError):  # `take` will meet the same fault, and it has a run to tell
+            for kind in filter(None, (_PYTHON, self._node_kind)):
+                for _ in range(_SPARES - sum(spare.kind == kind for spare in self._spares)):
+                    self._spares.append(self.fork(kind))
+
+    def _read_notices(self) -> None:
+        data = b""
+        with suppress(ConnectionError):
+            data = self._server.recv(65536)
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._server)
+            self._on_lost("the fork server died")
+        self._unread_notices += data
+        for notice in fork_server.take_notices(self._unread_notices):
+            worker = self._by_number[notice.worker]
+            worker.receive_notice(notice)
+            if worker.state is WorkerState.GONE:
+                del self._by_number[notice.worker]

@@ -1,0 +1,280 @@
+"""The supervisor's handle on one worker: its process, and the descriptors that lead to it."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from enum import Enum, auto
+
+from remote_runtime.protocol.supervisor_side import SupervisedRun
+from remote_runtime.waiter import Waiter
+from runner_source import processes
+from runner_source.confinement.broker import Broker
+from runner_source.confinement.walls import Walls
+from runner_source.fork_server import Notice, NoticeKind, Order, OrderKind
+from runner_source.supervisor.run_folder import RunFolder
+from runner_source.worker import contract
+from runner_source.worker.contract import Kind
+
+_PARK_DELAY_SECONDS = 0.01
+_PARK_SECONDS = 1
+_QUICK_LOOKS = 10
+_KILL_SECONDS = 4
+
+
+class WorkerState(Enum):
+    STARTING = auto()
+    AWAKE = auto()
+    PARKING = auto()
+    """It has been told to stop, but it or its children may still be running."""
+    PARKED = auto()
+    EXITED = auto()
+    GONE = auto()
+    """Its whole tree has been reaped."""
+
+
+_READY = (WorkerState.AWAKE, WorkerState.PARKING, WorkerState.PARKED)
+
+
+class Worker:
+    """One worker, from before its fork. It tells the run that it is assigned to what it does."""
+
+    def __init__(
+        self, number: int, kind: Kind, folder: RunFolder | None, walls: Walls, server: socket.socket
+    ) -> None:
+        self.kind = kind
+        self.state = WorkerState.STARTING
+        self.waiter = Waiter()
+        self.on_sync: Callable[[], object] = lambda: None
+        self.on_output: Callable[[int], object] | None = None
+        """Is given whichever of `stdout`, `stderr` and `data` has something to be read."""
+        self.unread = bytearray()
+        """Records that it has yet to take. A run that ends leaves them, so that none is cut."""
+        self.last_tree: list[processes.Process] = []
+        self.pid = 0
+        self.status: int | None = None
+        self.cpu_seconds = 0.0
+        self.peak_memory_bytes = 0
+        self._number = number
+        self._adopts_orphans = walls.adopts_orphans
+        self._server = server
+        self._run: SupervisedRun | None = None
+        self._refusal: tuple[str, bool] | None = None  # the reason, and whether spawning failed
+        self._is_closed = self._has_run = False
+        self._parking: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._parked_cpu_seconds = 0.0
+        self._heard: set[int] = set()
+        self._loop = asyncio.get_running_loop()
+        with ExitStack() as ours, ExitStack() as theirs:
+            pairs = []
+            for make in (os.pipe, os.pipe, _socket_pair, _socket_pair):
+                near, far = make()
+                ours.callback(self._release, near)
+                theirs.callback(os.close, far)
+                os.set_blocking(near, False)
+                pairs.append((near, far))
+            self.folder = folder or RunFolder(walls.policy, number)
+            order = Order(OrderKind.FORK, number, self.folder.number, kind.node_heap_mib)
+            order.send(server, [far for _, far in pairs])
+            self._descriptors = ours.pop_all()
+        self.stdout, self.stderr, self.data, self.control = (near for near, _ in pairs)
+        self._outputs = select.poll()
+        for descriptor in (self.stdout, self.stderr, self.data):
+            self._outputs.register(descriptor, select.POLLIN)
+        self.listen([self.stdout, self.stderr, self.data])
+
+    @property
+    def is_ready(self) -> bool:
+        """It has confined itself, and has not exited."""
+        return self.state in _READY
+
+    @property
+    def has_exited(self) -> bool:
+        return self.state in (WorkerState.EXITED, WorkerState.GONE)
+
+    def is_dead(self) -> bool:
+        """Asks the kernel, since the fork server's notice of an exit may still be on its way."""
+        poll = select.poll()
+        poll.register(self.control, 0)  # a hang-up is reported unasked
+        return self.has_exited or bool(poll.poll(0))
+
+    def assign(self, run: SupervisedRun | None) -> None:
+        self._run = run
+        self._tell_run_of_exit()
+
+    def look(self) -> list[processes.Process]:
+        self.last_tree = processes.tree(self.pid, adopts=self._adopts_orphans)
+        return self.last_tree
+
+    # Its process. Only forking and killing go through the fork server, so a step never does.
+
+    def interrupt(self) -> None:
+        processes.kill([-self.pid], signal.SIGINT)
+
+    def park_soon(self) -> None:
+        def begin() -> None:
+            self._parking = self._loop.create_task(self.park())
+
+        if self._parking is None:
+            self._parking = self._loop.call_later(_PARK_DELAY_SECONDS, begin)
+
+    async def park(self) -> None:
+        """Stop it where it is, and kill everything beneath it. If that fails, kill it too."""
+        deadline = self._loop.time() + _PARK_SECONDS
+        for looks in itertools.count():
+            if self.state not in (WorkerState.AWAKE, WorkerState.PARKING):
+                return
+            self.state = WorkerState.PARKING
+            processes.kill([self.pid], signal.SIGSTOP)
+            os.sched_yield()  # it needs a processor to stop
+            stopped = processes.if_stopped(self.pid)
+            if stopped and processes.clear_beneath(self.pid, adopts=self._adopts_orphans):
+                self.state, self._parked_cpu_seconds = WorkerState.PARKED, stopped.cpu_seconds
+            elif self._loop.time() > deadline:
+                self._order_kill()
+                return
+            else:
+                await asyncio.sleep(0 if looks < _QUICK_LOOKS else 0.002)
+
+    def resume(self) -> None:
+        if self._parking is not None:
+            self._parking.cancel()
+            self._parking = None
+        if self.state in (WorkerState.PARKING, WorkerState.PARKED):
+            self.state = WorkerState.AWAKE
+            processes.kill([self.pid], signal.SIGCONT)
+
+    async def kill(self, *, is_small: bool = False) -> bool:
+        """Return whether its whole tree is confirmed gone."""
+        self._order_kill(is_small)
+        return await self.waiter.until(lambda: self.state is WorkerState.GONE, _KILL_SECONDS)
+
+    async def discard(self) -> bool:
+        """Kill a worker that has no run, and remove its folder."""
+        self.close()
+        is_gone = await self.kill()
+        await self.folder.remove(is_quiet=is_gone)
+        return is_gone
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._descriptors.close()
+
+    def receive_notice(self, notice: Notice) -> None:
+        if notice.kind == NoticeKind.FORKED:
+            self.pid = notice.pid
+            if not self._is_closed:
+                self._loop.add_reader(self.control, self._read_control)
+        elif notice.kind == NoticeKind.NOT_FORKED:
+            self.state, self._refusal = WorkerState.GONE, (os.strerror(notice.status), True)
+        elif notice.kind == NoticeKind.STOPPED_OR_CONTINUED and self.state is WorkerState.PARKED:
+            # It may be old news of our own signals. If it woke itself, nothing is watching it.
+            stopped = processes.if_stopped(self.pid)
+            if stopped is None or stopped.cpu_seconds > self._parked_cpu_seconds:
+                self._order_kill()
+        elif notice.kind == NoticeKind.EXITED:
+            if not self._is_closed:
+                self._read_control()  # its last words, which may not have been read yet
+            self.state, self.status = WorkerState.EXITED, notice.status
+            self.cpu_seconds, self.peak_memory_bytes = notice.cpu_seconds, notice.peak_memory_bytes
+        elif notice.kind == NoticeKind.GONE:
+            self.state = WorkerState.GONE
+        self._tell_run_of_exit()
+        self.waiter.notify()
+
+    def _order_kill(self, is_small: bool = False) -> None:
+        if not self.has_exited:
+            Order(OrderKind.KILL, self._number, is_small=is_small).send(self._server)
+
+    def _tell_run_of_exit(self) -> None:
+        if self._run is not None and self.has_exited:
+            reason = f"it exited with status {self.status}"
+            if self._has_run:
+                reason = "the session's process died while it was idle"
+            reason, is_spawn_failure = self._refusal or (reason, True)
+            self._run.reject(reason, is_spawn_failure=is_spawn_failure)
+            self._run.program_over()
+
+    # Its descriptors.
+
+    def listen(self, outputs: Iterable[int]) -> None:
+        """This lasts from run to run, and starts before the first, to be no run's cost."""
+        for descriptor in outputs:
+            if descriptor not in self._heard:
+                self._heard.add(descriptor)
+                self._loop.add_reader(descriptor, self._offer, descriptor)
+
+    def ignore(self, outputs: Iterable[int]) -> None:
+        for descriptor in outputs:
+            self._heard.discard(descriptor)
+            self._loop.remove_reader(descriptor)
+
+    def waiting_output(self) -> list[int]:
+        return [descriptor for descriptor, _ in self._outputs.poll(0)]
+
+    def _offer(self, descriptor: int) -> None:
+        if self.on_output is None:  # it stays in the pipe until there is a run
+            self.ignore([descriptor])
+        else:
+            self.on_output(descriptor)
+
+    def _read_control(self) -> None:
+        try:
+            is_first = self.state is WorkerState.STARTING
+            said, listeners = self._first_words() if is_first else (os.read(self.control, 1024), [])
+        except BlockingIOError:
+            return
+        except OSError:
+            said, listeners = b"", []
+        if not said:
+            self._loop.remove_reader(self.control)
+        for listener in listeners:
+            self._descriptors.callback(self._release, listener)
+            broker = Broker(listener, self.pid, self.folder.path)
+            self._loop.add_reader(listener, self._answer, broker)
+        self._hear(said)
+        self.waiter.notify()
+
+    def _first_words(self) -> tuple[bytes, list[int]]:
+        connection = socket.socket(fileno=self.control)
+        try:
+            return socket.recv_fds(connection, 1024, 1)[:2]
+        finally:
+            connection.detach()
+
+    def _hear(self, said: bytes) -> None:
+        if self.state is WorkerState.STARTING and said.startswith(contract.READY):
+            self.state, said = WorkerState.AWAKE, said[1:]
+            if self.kind.node_heap_mib:
+                with suppress(OSError):
+                    os.write(self.control, contract.EMPTY_RECORD)
+        # Once a program has run, these could be its lies.
+        if said.startswith((contract.FAILED, contract.UNAVAILABLE)) and not self._has_run:
+            self._refusal = (said[1:].decode(errors="replace"), said.startswith(contract.FAILED))
+        elif self._run is not None:
+            if contract.STARTED in said:
+                self._has_run = True
+                self._run.program_started()
+            if contract.DONE in said and self._run.has_started:
+                self._run.program_over()
+            if contract.SYNC in said:
+                self.on_sync()
+
+    def _answer(self, broker: Broker) -> None:
+        if not broker.answer():
+            self._loop.remove_reader(broker.listener)
+
+    def _release(self, descriptor: int) -> None:
+        self._loop.remove_reader(descriptor)
+        os.close(descriptor)
+
+
+def _socket_pair() -> tuple[int, int]:
+    near, far = socket.socketpair()
+    return near.detach(), far.detach()

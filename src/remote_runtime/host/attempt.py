@@ -1,0 +1,147 @@
+"""A run's time in one sandbox: from its `Start` until its processes are confirmed stopped."""
+
+import asyncio
+from collections.abc import Callable
+
+from remote_runtime.host.calls import HostCalls
+from remote_runtime.host.log_feed import LogFeed
+from remote_runtime.host.sandbox import PooledSandbox
+from remote_runtime.limits import Limits
+from remote_runtime.protocol import events
+from remote_runtime.protocol.endings import Failure, Phase, infrastructure_failure
+from remote_runtime.protocol.flow import Lane
+from remote_runtime.protocol.host_side import HostRun, Log
+from remote_runtime.protocol.pieces import Piece
+from remote_runtime.protocol.state import HostState
+from remote_runtime.results import CallRecord
+from remote_runtime.waiter import Waiter
+
+CLEANUP_SECONDS = 10
+
+# The supervisor enforces the wall limit, and the host's own clock is there in case it does not.
+# The host waits longer where a result may be held up by a cut that it has yet to notice.
+_WALL_MARGIN_SECONDS, _RESUMABLE_WALL_MARGIN_SECONDS = 0.5, 10
+
+
+class Attempt:
+    def __init__(
+        self,
+        sandbox: PooledSandbox,
+        limits: Limits,
+        make_calls: Callable[[Lane], HostCalls],
+        feed: LogFeed | None,
+    ) -> None:
+        self.run = HostRun(vars(limits))
+        self.wall_seconds = 0.0
+        self.call_records: list[CallRecord] = []
+        self.cleanup_problem: str | None = None
+        self._sandbox = sandbox
+        self._connection = sandbox.connection
+        self._limits = limits
+        self._feed = feed
+        self._loop = asyncio.get_running_loop()
+        self._lane = self._connection.open_lane(self._receive)
+        self._calls = make_calls(self._lane)
+        self._sent_at: float | None = None
+        self._is_urgent = self._is_receiving_files = False
+        self._waiter = Waiter()
+
+    def stop(self, failure: Failure) -> None:
+        """End the run from outside. Its cleanup will not wait for a cut to be mended."""
+        self._is_urgent = True
+        self.run.fail(failure)
+        self._waiter.notify()
+
+    async def carry_out(
+        self, start: events.Start, files: list[Piece], messages: list[Piece], setup_seconds: float
+    ) -> None:
+        self._connection.lost.add_done_callback(self._on_connection_lost)
+        try:
+            self.run.send(self._lane, start, files, messages, self._on_sent)
+            await self._await_ending(setup_seconds)
+            self._lane.discard()
+            self._calls.stop()
+            if self.run.state is not HostState.UNSENT:
+                await self._clean_up(transfer_seconds=setup_seconds)
+        finally:
+            self._connection.lost.remove_done_callback(self._on_connection_lost)
+            self._connection.close_lane(self._lane)
+            self.call_records = await self._calls.close()
+
+    def _on_sent(self) -> None:
+        self._sent_at = self._loop.time()
+
+    def _receive(self, event: events.Event) -> None:
+        for news in self.run.receive(event):
+            if not isinstance(news, Log):
+                self._calls.submit(news)
+            elif self._feed is not None:
+                self._feed.add(news)
+        if isinstance(event, events.Files):  # they come with `End`, which needs no credit
+            self._is_receiving_files = True
+        elif isinstance(event, events.Chunk) and not self._calls.acknowledge(len(event.data)):
+            self._connection.fail("the runner sent more than it had credit for")
+        self._waiter.notify()
+
+    def _on_connection_lost(self, lost: asyncio.Future[str]) -> None:
+        self.run.lose_connection(lost.result())
+        self._waiter.notify()
+
+    def _has_ending(self) -> bool:
+        return self.run.ending is not None
+
+    async def _await_ending(self, setup_seconds: float) -> None:
+        run = self.run
+        if not await self._allow(
+            lambda: run.state is HostState.RUNNING or self._has_ending(), setup_seconds
+        ):
+            problem = f"the program did not start within {setup_seconds:g} s (setup_seconds)"
+            run.fail(infrastructure_failure(Phase.SPAWN, problem))
+        is_resumable = self._connection.is_resumable
+        margin_seconds = _RESUMABLE_WALL_MARGIN_SECONDS if is_resumable else _WALL_MARGIN_SECONDS
+        if not (
+            await self._waiter.until(self._has_ending, self._limits.wall_seconds)
+            or await self._allow(self._has_ending, margin_seconds)
+        ):
+            run.fail(run.over_limit("wall_seconds"))
+        if self._sent_at is not None:  # not from `Started`, which can come as late as the result
+            self.wall_seconds = self._loop.time() - self._sent_at
+
+    async def _clean_up(self, transfer_seconds: float) -> None:
+        """Have the run's processes stopped: by the supervisor, or else with the whole sandbox."""
+        run, began = self.run, self._loop.time()
+        assert run.ending is not None
+
+        def is_closed() -> bool:
+            return run.is_closed
+
+        # A program that finished is being killed already, so asking at once would waste a request.
+        if run.ending.by_program:
+            await self._waiter.until(is_closed, 1)
+        if not run.is_closed:
+            self._connection.send(run.stop_request(), self._lane.run)
+        while not await self._allow(is_closed, CLEANUP_SECONDS):
+            waited_seconds = self._loop.time() - began
+            if not self._is_receiving_files or waited_seconds >= transfer_seconds:
+                self._connection.fail(f"the runner did not end a run within {waited_seconds:.0f} s")
+            self._is_receiving_files = False
+        if run.end is None:
+            run.returned.skipped["..."] = "the sandbox was lost before all its files were back"
+            self.cleanup_problem = await asyncio.shield(self._sandbox.ended)
+        elif not run.end.is_clean:
+            self.cleanup_problem = "some survived being killed, so the sandbox is retired"
+            self._sandbox.retire()
+
+    async def _allow(self, condition: Callable[[], bool], seconds: float) -> bool:
+        """Give the runner this long to meet `condition`, not counting time that is not its own.
+
+        That is time in which the connection is cut or the event loop is blocked. Waiting in slices
+        leaves both out, since a slice counts for no more than its length.
+        """
+        slice_seconds = min(seconds / 10, 1)
+        while not await self._waiter.until(condition, slice_seconds):
+            if self._is_urgent or not self._connection.may_be_cut:
+                seconds -= slice_seconds
+            if seconds <= 0:
+                return False
+        return True

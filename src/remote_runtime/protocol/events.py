@@ -1,0 +1,227 @@
+"""Everything that the host and the supervisor can tell each other.
+
+A `Chunk` is a frame's raw payload. Every other event travels as a JSON object of its fields, which
+are checked against their annotations on arrival, because nothing that a sandbox sends is believed.
+A field that fails its check takes its default. If it has none, the whole event is dropped.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, ClassVar
+
+from remote_runtime.protocol.frames import Frame, FrameType
+from remote_runtime.protocol.values import check_bracket_depth
+
+ExitStatus = int
+"""As a process ends: its exit code, or minus the signal that killed it."""
+
+_MAX_DEPTH = 8
+_EVENT_TYPES: dict[int, type[Event]] = {}
+_IS_VALID: dict[str, Callable[[Any], bool]] = {
+    "bool": lambda value: type(value) is bool,
+    "str": lambda value: type(value) is str,
+    "list": lambda value: type(value) is list,
+    "dict": lambda value: type(value) is dict,
+    "int": lambda value: type(value) is int and 0 <= value <= 2**53,
+    "float": lambda value: type(value) in (int, float) and 0 <= value <= 2**53,
+    "ExitStatus": lambda value: type(value) is int and abs(value) <= 2**31,
+}
+_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+_from_json = json.JSONDecoder().decode
+
+
+class Event:
+    frame_type: ClassVar[FrameType]
+
+    def __init_subclass__(cls, frame_type: FrameType | None = None) -> None:
+        if frame_type is not None:
+            cls.frame_type = frame_type
+            _EVENT_TYPES[frame_type] = cls
+
+    def payload(self) -> bytes:
+        return _to_json(vars(self)).encode()
+
+
+# About the sandbox as a whole.
+
+
+@dataclass
+class Setup(Event, frame_type=FrameType.SETUP):
+    """The host's first event. Its last four fields say what the sandbox's own walls achieve."""
+
+    version: int
+    heartbeat_seconds: float
+    patience_seconds: float
+    """The supervisor ends everything once the host has been silent for this long."""
+    env: dict[str, str]
+    preload: list[str]
+    network: bool
+    read_only: list[str]
+    hides_host: bool
+    blocks_network: bool
+    readable: list[str] | None
+    unconfined: bool
+
+
+@dataclass
+class Hello(Event, frame_type=FrameType.HELLO):
+    version: int | None = None
+    isolation: list[str] | None = None
+    memory_bytes: int | None = None
+    """All the memory that the sandbox has."""
+    program_memory_bytes: int | None = None
+    """The most that one program could hold beside the runner."""
+    secret: str = ""
+    """What a later connection must show in its `Resume`."""
+
+
+@dataclass
+class Refused(Event, frame_type=FrameType.REFUSED):
+    """Sent instead of `Hello`, when the sandbox cannot be set up as the host asked."""
+
+    reason: str
+
+
+@dataclass
+class Goodbye(Event, frame_type=FrameType.GOODBYE):
+    """The host is leaving for good. The end of stdin cannot say so where it may be a cut."""
+
+
+@dataclass
+class CloseSession(Event, frame_type=FrameType.CLOSE_SESSION):
+    session: int
+
+
+@dataclass
+class SessionClosed(Event, frame_type=FrameType.SESSION_CLOSED):
+    session: int
+    is_clean: bool = False
+    """The session's processes are confirmed stopped."""
+
+
+# About the connection. `wire` explains these three.
+
+
+@dataclass
+class Ack(Event, frame_type=FrameType.ACK):
+    received_bytes: int
+
+
+class Ping(Ack, frame_type=FrameType.PING):
+    """An acknowledgement that asks for one in return."""
+
+
+@dataclass
+class Resume(Event, frame_type=FrameType.RESUME):
+    received_bytes: int
+    attempt: int
+    secret: str
+
+
+# About one run, whose id is in the frame's header.
+
+
+@dataclass
+class Start(Event, frame_type=FrameType.START):
+    """The run's `Files` follow, and then its program as `Data`."""
+
+    language: str
+    session: int | None
+    limits: dict[str, Any]
+    """The fields of `Limits`, by name."""
+    node_heap_bytes: int
+    source_bytes: int
+
+
+@dataclass
+class Started(Event, frame_type=FrameType.STARTED):
+    """The program has begun, and so has its wall time."""
+
+
+@dataclass
+class Stop(Event, frame_type=FrameType.STOP):
+    keep_session: bool
+    """Try to stop the program without losing its session's variables and files."""
+    return_files: bool
+    program_was_sent: bool
+    """The whole program is already on its way, so it may start before it can be stopped."""
+
+
+@dataclass
+class End(Event, frame_type=FrameType.END):
+    """The last event of a run."""
+
+    is_clean: bool = False
+    """The run's processes are confirmed stopped."""
+    interpreter_kept: bool = False
+    folder_kept: bool = False
+    status: ExitStatus | None = None
+    limit: str | None = None
+    """The first limit that the run passed."""
+    cpu_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+
+
+@dataclass
+class Rejected(End, frame_type=FrameType.REJECTED):
+    """The last event of a run whose program could not be started."""
+
+    reason: str = ""
+    is_spawn_failure: bool = False
+    """The process itself failed, as opposed to something that it needed."""
+
+
+@dataclass
+class Chunk(Event):
+    """The next bytes of one of a run's streams."""
+
+    data: bytes
+
+
+class Data(Chunk, frame_type=FrameType.DATA):
+    """Messages between the host and the program's process."""
+
+
+class Files(Chunk, frame_type=FrameType.FILES):
+    """Messages that hold files for the working folder, or from it."""
+
+
+class Stdout(Chunk, frame_type=FrameType.STDOUT):
+    pass
+
+
+class Stderr(Chunk, frame_type=FrameType.STDERR):
+    pass
+
+
+def decode(frame: Frame) -> Event | None:
+    """Return the event in a frame, or `None` if it makes no sense."""
+    event_type = _EVENT_TYPES.get(frame.type)
+    if event_type is None:
+        return None
+    if issubclass(event_type, Chunk):
+        return event_type(frame.payload)
+    checks = _checks(frame.type)
+    try:
+        check_bracket_depth(frame.payload, _MAX_DEPTH)
+        given = _from_json(frame.payload.decode()).items()
+        return event_type(**{k: v for k, v in given if k in checks and checks[k](v)})
+    except (ValueError, AttributeError, TypeError):
+        return None  # it is not JSON, or not an object, or it lacks a field that has no default
+
+
+@cache
+def _checks(frame_type: int) -> dict[str, Callable[[object], bool]]:
+    event_type: Any = _EVENT_TYPES[frame_type]
+    return {field.name: _check_for(str(field.type)) for field in fields(event_type)}
+
+
+def _check_for(annotation: str) -> Callable[[object], bool]:
+    is_valid = _IS_VALID[annotation.removesuffix(" | None").partition("[")[0]]
+    if annotation.endswith(" | None"):
+        return lambda value: value is None or is_valid(value)
+    return is_valid
