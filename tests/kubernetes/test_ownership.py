@@ -22,6 +22,9 @@ def test_the_guardian_removes_a_killed_hosts_pod(cluster):
 
 
 def test_an_orphaned_pod_ends_itself_and_gc_removes_it(cluster, monkeypatch):
+    # The runner waits for its host for twelve heartbeats and for as long as it might reconnect.
+    monkeypatch.setenv("REMOTE_RUNTIME_HEARTBEAT_SECONDS", "0.25")
+    monkeypatch.setenv("REMOTE_RUNTIME_RECONNECT_SECONDS", "2")
     with host("kubernetes") as process:
         (name,) = cluster.pods()
         kill_with_its_guardian(process)

@@ -10,27 +10,35 @@ import os, sys, time
 
 folder, patience = sys.argv[1], float(sys.argv[2])
 
-def is_visited():
-    # A process that the engine started has no parent in here, which no program can imitate.
+def parents():
+    found = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open("/proc/%s/stat" % pid, "rb") as file:
-                state, parent = file.read().rpartition(b")")[2].split()[:2]
-        except (OSError, ValueError):
-            continue
-        if pid != "1" and parent == b"0" and state != b"Z":
-            return True
-    return False
+                fields = file.read().rpartition(b")")[2].split()
+            if pid != "1" and fields[0] != b"Z":
+                found[int(pid), fields[19]] = int(fields[1])  # by its id and its start time
+        except (OSError, IndexError):
+            pass
+    return found
+
+def still_spawned(known):
+    # A process that the engine started has no parent in here, which no program can imitate. Its
+    # child is the runner, which is remembered because it may outlive a cut that ends its parent.
+    now = parents()
+    started = {pid for (pid, _), parent in now.items() if parent == 0}
+    return {key for key, parent in now.items() if key in known or parent in {0, *started}}
 
 os.makedirs(folder, 0o700, exist_ok=True)
-last_visit = time.monotonic()
+last_visit, spawned = time.monotonic(), set()
 while os.path.isdir(folder) and time.monotonic() - last_visit < patience:
     time.sleep(0.5)
-    if is_visited():
+    spawned = still_spawned(spawned)
+    if spawned:
         last_visit = time.monotonic()
 time.sleep(0.25)  # for the runner's last words
 """
-"""The main process. Ends when the folder is gone, or nothing has been spawned for some seconds."""
+"""The main process. Ends when the folder is gone, or nothing spawned has lived for some seconds."""
 
 SURVEY = """
 import os, re, sys

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -119,6 +120,7 @@ class KubernetesProvider(Provider):
         if plan is None or plan.spec != spec:
             plan = await self._plan(spec)
         asked = manifest.pod(spec, self._settings, self._image)
+        asked_at = time.monotonic()
         answer = await self._ask_for_pod(plan, asked)
         with reading("the description of the pod"):
             admitted = json.loads(answer)
@@ -132,7 +134,7 @@ class KubernetesProvider(Provider):
         await status.wait_until_running(
             kubectl, spec.name, deadline=deadline, schedule_seconds=self._settings.schedule_seconds
         )
-        sandbox = PodSandbox(kubectl, spec, self._settings)
+        sandbox = PodSandbox(kubectl, spec, self._settings, asked_at)
         await sandbox.survey()
         return sandbox
 

@@ -18,10 +18,18 @@ from remote_runtime.providers.seam import (
     SandboxSpec,
 )
 
+_SET_UP_ATTEMPTS = 3
+_SCRIPT_FAILED = "command terminated with exit code"
+
 
 class PodSandbox(Sandbox):
-    def __init__(self, kubectl: Kubectl, spec: SandboxSpec, settings: KubernetesSettings) -> None:
+    can_reconnect = True
+
+    def __init__(
+        self, kubectl: Kubectl, spec: SandboxSpec, settings: KubernetesSettings, asked_at: float
+    ) -> None:
         self.id, self.folder, self.python = spec.name, manifest.folder(spec), settings.python
+        self.ends_at = asked_at + settings.lifetime_seconds
         self._kubectl = kubectl
         # Nothing here shows that the network policy is enforced, so the runner must close the
         # network too. It leaves unix sockets open, and those in reach are the pod's own.
@@ -45,9 +53,12 @@ class PodSandbox(Sandbox):
 
     async def _run(self, doing: str, script: str, *values: str, data: bytes = b"") -> str:
         command = [*self._python_in_pod(), *scripts.arguments(script, *values)]
-        reply = await self._kubectl.call("exec", f"--stdin={bool(data)}", *command, data=data)
-        if reply.status and (loss := await explain_loss(self._kubectl, self.id, reply.status)):
-            raise loss
+        for _ in range(_SET_UP_ATTEMPTS):  # it may have been cut, and each script can be repeated
+            reply = await self._kubectl.call("exec", f"--stdin={bool(data)}", *command, data=data)
+            if reply.status and (loss := await explain_loss(self._kubectl, self.id, reply.status)):
+                raise loss
+            if not reply.status or _SCRIPT_FAILED in reply.errors:
+                break
         return reply.checked(doing).output
 
 
@@ -79,9 +90,12 @@ class PodProcess(ExecProcess):
 
     async def terminate(self) -> None:
         if self._loss is not None:  # there is nothing left to kill in the pod
-            self._terminated = True
-            await self._process.kill()
+            await self.disconnect()
         await super().terminate()
+
+    async def disconnect(self) -> None:
+        self._terminated = True
+        await self._process.kill()
 
     async def _raise_if_lost(self) -> None:
         status = await self._process.wait()

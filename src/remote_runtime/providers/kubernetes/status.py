@@ -51,8 +51,11 @@ async def wait_until_running(
 
 async def explain_loss(kubectl: Kubectl, name: str, exec_status: int) -> SandboxGoneError | None:
     """Why the pod has ended, if it has, given the status of an `exec` that failed."""
-    # A node that ends a pod says why only after the grace period. A lost connection need not wait.
-    seconds = _EXPLAINING_A_KILL_SECONDS if exec_status == _KILLED else _EXPLAINING_SECONDS
+    if exec_status < 0:  # `kubectl` itself was killed, which says nothing of the pod
+        return None
+    # A node that ends a pod says why only after the grace period. For a cut, one look is enough.
+    was_killed = exec_status == _KILLED
+    seconds = _EXPLAINING_A_KILL_SECONDS if was_killed else _EXPLAINING_SECONDS
     try:
         with suppress(TimeoutError):
             async with (
@@ -63,6 +66,8 @@ async def explain_loss(kubectl: Kubectl, name: str, exec_status: int) -> Sandbox
                     with reading("the pod's status"):
                         if why := _ending(pod):
                             return SandboxGoneError(f"the pod {name} has ended: {why}")
+                    if not was_killed:
+                        break
     except SandboxGoneError as error:
         return error
     except ProviderError:
