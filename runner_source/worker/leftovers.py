@@ -14,20 +14,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from runner_source import linux
 from runner_source.worker.interrupts import frames_from
 
 _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _MAX_YOUNG_OBJECTS = 500
-
-
-class _Descriptor(NamedTuple):
-    number: int
-    flags: int
-    device: int
-    inode: int
 
 
 def run_exit_functions() -> None:
@@ -64,13 +57,12 @@ class OpenFiles:
 
     Python keeps no list of its file objects, so they are picked out of the garbage collector's.
     That is slow in a large heap, so we remember those that we have found, and look for new ones
-    among the young objects. The whole heap is searched only when a descriptor is new and a
-    collection may already have made its file object old.
+    among the young objects. The whole heap is searched only after a step that allocated enough to
+    cause a collection, which may already have made a new file object old.
     """
 
     def __init__(self) -> None:
         self._writers: list[weakref.ref[Any]] = []
-        self._descriptors: set[_Descriptor] = set()
         self._promotions = _promotions()
 
     def flush(self) -> None:
@@ -81,26 +73,22 @@ class OpenFiles:
         linux.flush_c_streams()
         descriptors = _writable_descriptors()
         writers = self._find_writers(descriptors) if descriptors else []
-        self._descriptors, self._writers = descriptors, list(map(weakref.ref, writers))
+        self._writers, self._promotions = list(map(weakref.ref, writers)), _promotions()
         for writer in writers:
             with suppress(Exception):
                 writer.flush()
 
-    def _find_writers(self, descriptors: set[_Descriptor]) -> list[Any]:
-        numbers = {descriptor.number for descriptor in descriptors}
-        known = [writer for ref in self._writers if _number_of(writer := ref()) in numbers]
-        # Once a writer has closed, a new one may have been given its number for the same file.
-        is_unchanged = descriptors <= self._descriptors and len(known) == len(self._writers)
-        if is_unchanged or _promotions() == self._promotions:
+    def _find_writers(self, descriptors: set[int]) -> list[Any]:
+        if _promotions() == self._promotions:
             objects = gc.get_objects(1) + gc.get_objects(0)
         else:
             objects = gc.get_objects()
-        found = [candidate for candidate in objects if type(candidate) in _WRITERS]
+        found = [reference() for reference in self._writers]
+        found += [candidate for candidate in objects if type(candidate) in _WRITERS]
         if len(objects) > _MAX_YOUNG_OBJECTS:
             del objects
             gc.collect(1)  # The survivors become old, so later steps do not look at them again.
-        self._promotions = _promotions()
-        return [writer for writer in dict.fromkeys(known + found) if _number_of(writer) in numbers]
+        return [writer for writer in dict.fromkeys(found) if _number_of(writer) in descriptors]
 
 
 def _promotions() -> int:
@@ -114,7 +102,7 @@ def _number_of(writer: Any) -> object:
     return None
 
 
-def _writable_descriptors() -> set[_Descriptor]:
+def _writable_descriptors() -> set[int]:
     """Find the files, and the copies of stdout and stderr. Any other pipe might block a flush."""
     numbers: Iterable[int]
     try:
@@ -125,10 +113,9 @@ def _writable_descriptors() -> set[_Descriptor]:
     for number in numbers:
         try:
             status = os.fstat(number)
-            if stat.S_ISREG(status.st_mode) or (number > 2 and _is_output_pipe(status)):
-                flags = fcntl(number, F_GETFL)
-                if flags & (os.O_WRONLY | os.O_RDWR):
-                    descriptors.add(_Descriptor(number, flags, status.st_dev, status.st_ino))
+            is_safe = stat.S_ISREG(status.st_mode) or (number > 2 and _is_output_pipe(status))
+            if is_safe and fcntl(number, F_GETFL) & (os.O_WRONLY | os.O_RDWR):
+                descriptors.add(number)
         except OSError:  # The listing's own descriptor, for one, is closed by now.
             continue
     return descriptors

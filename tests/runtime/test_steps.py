@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from remote_runtime import Limits
+from remote_runtime.host.attempt import Attempt
 from tests.support.node import TYPESCRIPT, needs_node
 
 both = pytest.mark.parametrize("language", ["python", TYPESCRIPT])
@@ -81,7 +82,7 @@ gc.collect()
     async with local.session() as session:
         await value_of(session, COUNT_WALKS + opening)
         assert await value_of(session, "len(walks)") == 1
-        for count, more in enumerate(["", "gc.collect()", "open('other', 'w').close()"], 1):
+        for count, more in enumerate(["", "database.commit()", "open('other', 'w').close()"], 1):
             assert (await session.run(f"log.write('x')\n{more}")).files["log"] == b"x" * count
         assert await value_of(session, "len(walks)") == 1
 
@@ -95,7 +96,9 @@ gc.collect()
         ("f = open('a', 'w')", "del f; f = open('a', 'w'); gc.collect()"),
         ("open('a', 'w').close(); f = open('a')", "f.close(); f = open('a', 'w'); gc.collect()"),
         ("f = open('a', 'wb')", "f = io.TextIOWrapper(f)"),
+        ("f = open('a', 'wb')", "f = io.TextIOWrapper(f); gc.collect()"),
         ("f = os.open('a', os.O_WRONLY | os.O_CREAT)", "f = os.fdopen(f, 'w')"),
+        ("f = os.open('a', os.O_WRONLY | os.O_CREAT)", "f = os.fdopen(f, 'w'); gc.collect()"),
     ],
 )
 async def test_a_new_file_object_is_flushed(local, first, second):
@@ -246,3 +249,19 @@ sizes
 """
     result = await local.run(code, bindings={"plain": lambda: bytes(2_000_000), "f": echo})
     assert result.raise_for_error().value == [4_000_000] * 5
+
+
+@both
+async def test_bindings_are_sent_only_when_they_change(local, language, monkeypatch):
+    sizes, carry_out = [], Attempt.carry_out
+
+    def measuring(attempt, start, files, messages, seconds):
+        sizes.append(sum(map(len, messages)))
+        return carry_out(attempt, start, files, messages, seconds)
+
+    monkeypatch.setattr(Attempt, "carry_out", measuring)
+    bindings = {f"tool_{n}": echo for n in range(300)}
+    async with local.session(language=language, bindings=bindings) as session:
+        for extra in ({}, {}, {"more": echo}, {}, {}):
+            assert await value_of(session, "await tool_7(7)", bindings=extra) == 7
+    assert [size > 3000 for size in sizes] == [True, False, True, True, False]
