@@ -5,7 +5,10 @@ import asyncio
 import pytest
 
 from remote_runtime import Limits, Runtime
+from remote_runtime.codemode import CodeMode
+from remote_runtime.providers import CapacityError, UncertainCreateError
 from remote_runtime.providers.e2b import E2BProvider
+from tests.e2b.conftest import new_spec
 from tests.support.e2b_standin import can_limit_memory
 from tests.support.endings import ending
 
@@ -83,3 +86,21 @@ async def test_a_kill_by_the_sandboxs_own_cgroup_is_a_memory_limit(e2b_standin, 
     assert [ending(result) for result in results] == [OUT_OF_MEMORY, "ok"]
     assert "sandbox as a whole ran out of memory" in results[0].error.message
     assert caplog.text.count(f"can give a program only about {168 * MIB} bytes") == 1
+
+
+@needs_cgroups
+async def test_code_mode_has_its_memory_limit_fitted_too(e2b_standin, caplog):
+    e2b_standin.memory_bytes = 448 * MIB
+    async with Runtime("e2b") as runtime, CodeMode({}, runtime=runtime) as mode:
+        assert (await mode.execute("1")).ok
+    assert "memory_bytes" not in caplog.text
+
+
+async def test_the_cap_fails_no_run_even_after_a_504(e2b_standin, short_pauses):
+    provider, spec = E2BProvider(), new_spec()
+    e2b_standin.max_sandboxes = 0
+    e2b_standin.fail("create", 504)
+    with pytest.raises(CapacityError) as caught:
+        await provider.create(spec)
+    assert isinstance(caught.value, UncertainCreateError)
+    await provider.destroy(spec.name)

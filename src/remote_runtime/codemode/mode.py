@@ -176,7 +176,7 @@ class CodeMode:
         toolbox = Toolbox(self._shared, language, client, member, limits.calls)
         arguments: dict[str, Any] = {
             **options,
-            "limits": Limits(**{**limits.model_dump(), "calls": limits.calls + _FREE_CALLS}),
+            "limits": limits.model_copy(update={"calls": limits.calls + _FREE_CALLS}),
             "bindings": toolbox.bindings() if mode == "execute" else toolbox.search_bindings(),
             "prelude": prelude(language, limits.parallel_calls),
         }

@@ -41,6 +41,10 @@ _QUEUE_SHARE = 2 / 3
 _ACTION = "create an E2B sandbox"
 
 
+class _UncertainCapacityError(UncertainCreateError, CapacityError):
+    """The runs may wait for room, and an earlier request's sandbox must still be looked for."""
+
+
 class Creation:
     def __init__(self, account: Account, queue: CreateQueue, spec: SandboxSpec) -> None:
         self.open_requests = 0
@@ -59,6 +63,8 @@ class Creation:
             with self._queue.join(self._spec.name, patience_seconds) as waiter:
                 return await self._ask_until_answered(waiter)
         except ProviderError as error:
+            if self.open_requests and isinstance(error, CapacityError):
+                raise _UncertainCapacityError(str(error)) from None
             if self.open_requests:
                 raise UncertainCreateError(str(error)) from None
             raise
