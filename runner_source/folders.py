@@ -9,7 +9,6 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 ENTRY_BYTES = 4096
 """The least that an entry counts for, which also bounds the number of entries."""
@@ -18,28 +17,13 @@ _FEW_BYTES = 32 * ENTRY_BYTES
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class FewEntries(NamedTuple):
-    """A folder whose contents take less time to deal with than to hand to a thread."""
+def measure_if_small(path: str) -> int | None:
+    """Return the bytes under `path`, if they take less time to deal with than to hand to a thread.
 
-    folders: list[str]
-    """Itself first, and each before those that it holds."""
-    files: list[str]
-    size_bytes: int
-
-    def remove(self) -> bool:
-        try:
-            for path in self.files:
-                os.unlink(path)
-            for path in reversed(self.folders):
-                os.rmdir(path)
-        except OSError:
-            return False
-        return True
-
-
-def few_small_entries(path: str) -> FewEntries | None:
-    """`None` if there is more, or anything awkward. It goes by names, so nothing may run there."""
-    folders, files, size_bytes = [path], [], 0
+    `None` means that there is more, or something awkward. This goes by names, so a program that is
+    still running could mislead it.
+    """
+    folders, size_bytes = [path], 0
     try:
         for folder in folders:
             if not _is_open_folder(os.lstat(folder).st_mode):
@@ -50,7 +34,6 @@ def few_small_entries(path: str) -> FewEntries | None:
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
                     elif (status := entry.stat(follow_symlinks=False)).st_nlink == 1:
-                        files.append(entry.path)
                         size_bytes += _extra_bytes(status)
                     else:
                         return None
@@ -58,7 +41,7 @@ def few_small_entries(path: str) -> FewEntries | None:
                         return None
     except OSError:
         return None
-    return FewEntries(folders, files, size_bytes)
+    return size_bytes
 
 
 def measure(path: str, pids: Iterable[int] = ()) -> int:

@@ -3,8 +3,6 @@
 It never sees a run's data, so no worker inherits any. It adopts orphans, so whatever a dead worker
 leaves behind becomes its child. It kills only its own children, whose ids cannot have been reused,
 so it works down a tree a generation at a time.
-
-Orders and notices are fixed-size records, each naming a worker by the supervisor's number for it.
 """
 
 from __future__ import annotations
@@ -14,91 +12,19 @@ import os
 import select
 import signal
 import socket
-import struct
 import sys
-import traceback
 from contextlib import suppress
-from enum import IntEnum
-from typing import NamedTuple
 
-from runner_source import folders, linux, processes
+from runner_source import folders, processes
 from runner_source.confinement.walls import Walls
+from runner_source.fork_orders import NOTICE, ORDER, PREPARED, Notice, NoticeKind, Order, OrderKind
 from runner_source.worker import lifecycle, surroundings
 from runner_source.worker.contract import Kind
 
-_ORDER = struct.Struct("qqqq?")
-_NOTICE = struct.Struct("qqqqdq")
 _MAX_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-_PREPARED = b"\n"
 
 
-class OrderKind(IntEnum):
-    FORK = 1
-    """It comes with the worker's stdout, stderr, data and control descriptors."""
-    KILL = 2
-
-
-class Order(NamedTuple):
-    kind: int
-    worker: int
-    folder_number: int = 0
-    node_heap_mib: int = 0
-    is_small: bool = False
-    """The worker to be killed has so little memory that the server has time to help free it."""
-
-    def send(self, server: socket.socket, descriptors: list[int] | None = None) -> None:
-        """This may block, but only briefly: the server itself never blocks."""
-        with suppress(ConnectionError):  # whoever reads its notices will see that it has died
-            if descriptors:
-                socket.send_fds(server, [_ORDER.pack(*self)], descriptors)
-            else:
-                server.sendall(_ORDER.pack(*self))
-
-
-class NoticeKind(IntEnum):
-    FORKED = 1
-    NOT_FORKED = 2
-    STOPPED_OR_CONTINUED = 3
-    EXITED = 4
-    GONE = 5
-    """Its whole tree has been reaped."""
-
-
-class Notice(NamedTuple):
-    kind: int
-    worker: int
-    pid: int = 0
-    status: int = 0
-    """The worker's exit status, or the error number of a fork that failed."""
-    cpu_seconds: float = 0
-    peak_memory_bytes: int = 0
-
-
-def take_notices(received: bytearray) -> list[Notice]:
-    """Remove the whole records from `received`, and return them."""
-    whole = received[: len(received) - len(received) % _NOTICE.size]
-    del received[: len(whole)]
-    return [Notice(*fields) for fields in _NOTICE.iter_unpack(whole)]
-
-
-def start(walls: Walls) -> socket.socket:
-    """Fork the server, and return the supervisor's end of its connection once it is prepared."""
-    ours, theirs = socket.socketpair()
-    if os.fork() == 0:
-        try:
-            ours.close()
-            _ForkServer(walls, theirs).serve()
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(0)
-    theirs.close()
-    if (answer := ours.recv(4096)) != _PREPARED:
-        raise surroundings.PreloadError(answer.decode(errors="replace") or "preloading crashed")
-    return ours
-
-
-class _ForkServer:
+class ForkServer:
     def __init__(self, walls: Walls, supervisor: socket.socket) -> None:
         self._walls = walls
         self._supervisor = supervisor
@@ -125,7 +51,7 @@ class _ForkServer:
         gc.freeze()  # or each worker's first collection would copy every page
         try:
             with suppress(ConnectionError):
-                self._supervisor.sendall(_PREPARED)
+                self._supervisor.sendall(PREPARED)
                 while self._step():
                     pass
         finally:
@@ -149,14 +75,14 @@ class _ForkServer:
             os.read(self._wake_reader, 4096)
             self._reap()
         if connection in readable:
-            record, descriptors, _, _ = socket.recv_fds(self._supervisor, _ORDER.size, 4)
+            record, descriptors, _, _ = socket.recv_fds(self._supervisor, ORDER.size, 4)
             if not record:
                 return False
-            order = Order(*_ORDER.unpack(record))
+            order = Order(*ORDER.unpack(record))
             if order.kind == OrderKind.FORK:
                 self._fork(order, descriptors)
             elif order.worker in self._living:
-                self._kill(self._living[order.worker], order.is_small)
+                self._kill(self._living[order.worker])
         if self._exited:
             self._sweep()
         return True
@@ -189,11 +115,8 @@ class _ForkServer:
         finally:
             os._exit(1)
 
-    def _kill(self, pid: int, is_small: bool = False) -> None:
+    def _kill(self, pid: int) -> None:
         below = [] if self._walls.adopts_orphans else processes.tree(pid, adopts=False)
-        if is_small:
-            with suppress(OSError):
-                linux.kill_and_help(pid)
         processes.kill([-pid, pid, *(process.pid for process in below)])
 
     def _reap(self) -> None:
@@ -227,4 +150,4 @@ class _ForkServer:
             self._exited.clear()
 
     def _tell(self, notice: Notice) -> None:
-        self._outgoing += _NOTICE.pack(*notice)
+        self._outgoing += NOTICE.pack(*notice)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
 import sys
 from functools import cache
 from typing import Any
@@ -20,8 +19,6 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
-
-_PIDFD_OPEN, _PROCESS_MRELEASE = 434, 448  # the same on every machine
 
 
 @cache
@@ -66,13 +63,3 @@ def address_of(data: bytes) -> int:
 def flush_c_streams() -> None:
     if _AVAILABLE:
         _libc().fflush(None)
-
-
-def kill_and_help(pid: int) -> None:
-    """Kill a child, and free its memory alongside it, which takes a third off its dying."""
-    handle = call("syscall", _PIDFD_OPEN, pid, 0)
-    try:
-        os.kill(pid, signal.SIGKILL)
-        call("syscall", _PROCESS_MRELEASE, handle, 0)
-    finally:
-        os.close(handle)

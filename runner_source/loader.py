@@ -48,9 +48,12 @@ class _Bundle:
 def start(sources: dict[str, str]) -> None:
     bundle: Any = _Bundle(sources)
     sys.meta_path.insert(0, bundle)
+
+    def hide_bundle() -> None:
+        """A program that imports this library should get the real one, if it is installed."""
+        sys.meta_path.remove(bundle)
+        for name in bundle.paths:
+            sys.modules.pop(name, None)
+
     main = import_module("runner_source.main").main
-    # A program that imports this library should get the real one, if it is installed.
-    sys.meta_path.remove(bundle)
-    for name in bundle.paths:
-        sys.modules.pop(name, None)
-    main(sys.argv[-2], is_resumable="--resumable" in sys.argv)
+    main(sys.argv[-2], hide_bundle, is_resumable="--resumable" in sys.argv)

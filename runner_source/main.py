@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import resource
 import select
@@ -10,23 +11,27 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import CHUNK_BYTES, PROTOCOL_VERSION, FrameError
 from remote_runtime.protocol.wire import Wire, line
-from runner_source import folders, fork_server, processes
+from runner_source import folders, processes
 from runner_source.confinement.walls import IsolationError, Walls, survey
+from runner_source.fork_orders import PREPARED
 from runner_source.policy import Policy
 from runner_source.supervisor import connection
-from runner_source.supervisor.supervisor import Supervisor
-from runner_source.worker.surroundings import PreloadError
 
 _SETUP_PATIENCE_SECONDS = 300
 
 
-def main(runner_path: str, *, is_resumable: bool) -> NoReturn:
+class _PreloadError(Exception):
+    pass
+
+
+def main(runner_path: str, hide_bundle: Callable[[], None], *, is_resumable: bool) -> NoReturn:
     folder = os.path.dirname(os.path.realpath(runner_path))
     os.chdir("/")
     os.umask(0o022)
@@ -39,8 +44,8 @@ def main(runner_path: str, *, is_resumable: bool) -> NoReturn:
         os._exit(connection.TRY_AGAIN_STATUS)
     problem = None
     try:
-        problem = _serve(folder, wire, setup) if setup else "the host sent no set-up"
-    except (IsolationError, PreloadError) as error:
+        problem = _serve(folder, wire, setup, hide_bundle) if setup else "the host sent no set-up"
+    except (IsolationError, _PreloadError) as error:
         os.write(1, line(events.Refused(str(error))))
     except BaseException:
         problem = traceback.format_exc()
@@ -57,28 +62,52 @@ def _read_setup(wire: Wire) -> events.Setup | None:
         while select.select([0], [], [], _SETUP_PATIENCE_SECONDS)[0]:
             if not (data := os.read(0, CHUNK_BYTES)):
                 break
-            for _, event in list(wire.receive(data)):
-                if isinstance(event, events.Setup):
-                    return event
-                if isinstance(event, events.Resume) and not wire.resume(event):
-                    return None  # the host has heard from an earlier runner
+            for piece in data.splitlines(keepends=True):  # since resuming drops a partial line
+                for _, event in list(wire.receive(piece)):
+                    if isinstance(event, events.Setup):
+                        return event
+                    if isinstance(event, events.Resume) and not wire.resume(event):
+                        return None  # the host has heard from an earlier runner
             os.write(1, wire.take())
     return None
 
 
-def _serve(folder: str, wire: Wire, setup: events.Setup) -> str | None:
+def _wait_until_prepared(server: socket.socket, wire: Wire) -> None:
+    """Preloading can take long, so the host's pings are answered meanwhile."""
+    with suppress(OSError):
+        while select.select([0, server.fileno()], [], [])[0] == [0]:
+            if not (data := os.read(0, CHUNK_BYTES)):
+                break
+            list(wire.receive(data))
+            os.write(1, wire.take())
+    if (answer := server.recv(4096)) != PREPARED:
+        raise _PreloadError(answer.decode(errors="replace") or "preloading crashed")
+
+
+def _serve(
+    folder: str, wire: Wire, setup: events.Setup, hide_bundle: Callable[[], None]
+) -> str | None:
     if setup.version != PROTOCOL_VERSION:
         return f"the host speaks protocol {setup.version}, and this runner {PROTOCOL_VERSION}"
     walls = survey(Policy(**vars(setup), folder=folder))
     if walls.seccomp:
         walls.filter()  # built once, here, for every worker
-    server = fork_server.start(walls)
+    server = _start_fork_server(walls, hide_bundle)
     try:
+        # Each of the two processes compiles only its own code, so they do it at the same time,
+        # and workers are forked from less memory.
+        from runner_source.supervisor.supervisor import Supervisor
+
+        async def supervise() -> str | None:
+            return await Supervisor(wire, walls, server).finished
+
+        _wait_until_prepared(server, wire)
         with suppress(ValueError, OSError):  # each run takes five descriptors
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+        gc.freeze()  # so that no collection has to go over the modules
         # Not `asyncio.run`: once the host has gone there is nothing to wind down gently.
-        return asyncio.new_event_loop().run_until_complete(_supervise(wire, walls, server))
+        return asyncio.new_event_loop().run_until_complete(supervise())
     finally:
         # The fork server takes this as its cue to end every run, and hangs up when it has.
         with suppress(OSError):
@@ -88,5 +117,18 @@ def _serve(folder: str, wire: Wire, setup: events.Setup) -> str | None:
                 pass
 
 
-async def _supervise(wire: Wire, walls: Walls, server: socket.socket) -> str | None:
-    return await Supervisor(wire, walls, server).finished
+def _start_fork_server(walls: Walls, hide_bundle: Callable[[], None]) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    if os.fork() == 0:
+        try:
+            from runner_source.fork_server import ForkServer
+
+            ours.close()
+            hide_bundle()
+            ForkServer(walls, theirs).serve()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    theirs.close()
+    return ours

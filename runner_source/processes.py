@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -64,6 +65,20 @@ def proportional_bytes(process: Process) -> int:
     return fresh.resident_bytes if fresh else 0
 
 
+def lifetime_usage(pid: int) -> tuple[float, int] | None:
+    """A live process's exact CPU seconds and peak memory, unless it has had children.
+
+    Their peak is told only to whoever reaps this process.
+    """
+    peak_kib = re.search(rb"VmHWM:\s*(\d+)", _read(f"/proc/{pid}/status"))
+    childrens_page_faults = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 9)[8:9]
+    if peak_kib and childrens_page_faults == [b"0"]:
+        with suppress(OSError):
+            cpu_clock = ~pid << 3 | 2  # as `clock_getcpuclockid` makes it
+            return time.clock_gettime(cpu_clock), int(peak_kib[1]) * 1024
+    return None
+
+
 def if_stopped(pid: int) -> Process | None:
     """Return the process if a signal has stopped all of its threads."""
     process = _read_process(pid) if _HAS_PROC else next(iter(tree(pid, adopts=False)), None)
@@ -99,7 +114,8 @@ def memory_ceiling_bytes() -> int:
 
 def out_of_memory_kills() -> int:
     """How many processes of our cgroup the kernel has killed for want of memory."""
-    for line in _read(_memory_events_path()).splitlines():
+    path = _memory_events_path()
+    for line in _read(path).splitlines() if path else ():
         if line.startswith(b"oom_kill "):
             return int(line.split()[1])
     return 0

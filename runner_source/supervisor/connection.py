@@ -59,6 +59,8 @@ class Connection:
         self._loop.call_later(policy.heartbeat_seconds, self._beat)
 
     def _beat(self) -> None:
+        if self._wire.is_resumable and not self._silent_seconds:
+            self._wire.acknowledge()  # on a slow link, the host's ping may be far behind its data
         # Counted in beats, not read off a clock, so that a suspended machine is forgiven.
         self._silent_seconds += self._policy.heartbeat_seconds
         if self._silent_seconds >= self._policy.patience_seconds:

@@ -1,7 +1,7 @@
 """Files into and out of a run's working folder.
 
-The supervisor does this, while no program runs there. So it is the same for every language, it
-works after a crash, and nothing can swap a file for a link midway.
+The supervisor does this, so it is the same for every language, and it works after a crash. It goes
+by descriptors and follows no link, since a session's threads may still be running.
 """
 
 from __future__ import annotations

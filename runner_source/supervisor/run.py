@@ -31,7 +31,6 @@ _REST_PER_LOOK = 5  # rest this many times as long as a look took, so that looki
 _INTERRUPT_SECONDS = 1
 _INTERRUPTS = 10
 _OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
-_SMALL_BYTES = 128 * 2**20
 
 
 class Run(SupervisedRun):
@@ -60,7 +59,7 @@ class Run(SupervisedRun):
             self._forwarder.deliver(chunk.data)
             self.on_change()
 
-    async def supervise(self) -> events.End:
+    async def supervise(self, worker_pids: Callable[[], set[int]]) -> events.End:
         worker, meter, folder = self.worker, self._meter, self.worker.folder
         kills_before = processes.out_of_memory_kills()
         await self._start_program()
@@ -71,13 +70,12 @@ class Run(SupervisedRun):
             if worker.status == -signal.SIGKILL and processes.out_of_memory_kills() > kills_before:
                 self.exceed("sandbox_memory")
 
-        is_parked = await self._interrupt() and await self._park()
+        is_clean = is_parked = await self._interrupt() and await self._park()
         if not is_parked:
-            is_small = meter.peak_memory_bytes < _SMALL_BYTES and len(worker.last_tree) == 1
-            await worker.kill(is_small=is_small and self.state is SupervisorState.FINISHED)
+            is_routine = self.state is SupervisorState.FINISHED and self.start.session is None
+            is_clean = (is_routine and worker.kill_if_alone(worker_pids())) or await worker.kill()
             meter.observe_exit()
         self._forwarder.close()
-        is_clean = is_parked or worker.state is WorkerState.GONE
         if is_clean and self.has_started and (self.stop is None or self.stop.return_files):
             limits = self.start.limits
             for message in await folder.changed_files(
@@ -108,7 +106,7 @@ class Run(SupervisedRun):
                 self.reject(problem, is_spawn_failure=False)
 
     async def _start_program(self) -> None:
-        """The program's files come before it does, so they are written while the worker rests."""
+        """Wait for the worker and for the program, which comes after its files."""
         worker = self.worker
 
         def is_settled() -> bool:
@@ -171,7 +169,9 @@ class Run(SupervisedRun):
             began = time.thread_time()
             self._meter.observe()
             rest_seconds = max(_LOOK_SECONDS, (time.thread_time() - began) * _REST_PER_LOOK)
-            disk_watch = disk_watch or asyncio.ensure_future(self._watch_disk())
+            if disk_watch is None:
+                disk_watch = asyncio.ensure_future(self._watch_disk())
+                self.program_goes_on()
         if disk_watch is not None:
             disk_watch.cancel()
         if self.state is SupervisorState.FINISHED and self.worker.is_ready:

@@ -35,15 +35,14 @@ class RunFolder:
         return await self._loop.run_in_executor(None, collect, max_file_bytes, max_bytes)
 
     async def measure(self, running_pids: Iterable[int] = ()) -> int:
-        if not running_pids and (few := folders.few_small_entries(self.path)) is not None:
-            return few.size_bytes
+        if not running_pids and (size_bytes := folders.measure_if_small(self.path)) is not None:
+            return size_bytes
         return await self._loop.run_in_executor(None, folders.measure, self.path, running_pids)
 
     async def remove(self, *, is_quiet: bool) -> int:
         """Return the bytes that it held, if that is known. `is_quiet`: nothing runs in it."""
-        few = folders.few_small_entries(self.path) if is_quiet else None
-        if few is not None and few.remove():
-            return few.size_bytes
+        if is_quiet and folders.measure_if_small(self.path) is not None:
+            return folders.remove(self.path)
         removal = self._loop.run_in_executor(None, folders.remove, self.path)
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)  # a slower one carries on alone
         return removal.result() if removal.done() else 0

@@ -9,8 +9,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from runner_source import fork_server
 from runner_source.confinement.walls import Walls
+from runner_source.fork_orders import take_notices
 from runner_source.supervisor.run_folder import RunFolder
 from runner_source.supervisor.workers import Worker, WorkerState
 from runner_source.worker.contract import Kind
@@ -61,6 +61,9 @@ class WorkerStock:
         worker = self._by_number[number] = Worker(number, kind, folder, self._walls, self._server)
         return worker
 
+    def worker_pids(self) -> set[int]:
+        return {worker.pid for worker in self._by_number.values()}
+
     def restock_soon(self) -> None:
         """Not at once, when it would take the processor from the host that has a result to read."""
         if self._restocking is None and len(self._spares) < _SPARES * (1 + bool(self._node_kind)):
@@ -81,7 +84,7 @@ class WorkerStock:
             asyncio.get_running_loop().remove_reader(self._server)
             self._on_lost("the fork server died")
         self._unread_notices += data
-        for notice in fork_server.take_notices(self._unread_notices):
+        for notice in take_notices(self._unread_notices):
             worker = self._by_number[notice.worker]
             worker.receive_notice(notice)
             if worker.state is WorkerState.GONE:

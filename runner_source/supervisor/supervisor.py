@@ -71,7 +71,7 @@ class Supervisor(SupervisorCore):
             self._in_background(self._close_session(event.session))
 
     async def _see_through(self, run: Run) -> None:
-        end, worker = await run.supervise(), run.worker
+        end, worker = await run.supervise(self._workers.worker_pids), run.worker
         if end.folder_kept:
             interpreter = worker if end.interpreter_kept else None
             self._sessions[run.start.session] = _Session(worker.folder, interpreter)

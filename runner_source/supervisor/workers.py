@@ -17,7 +17,7 @@ from remote_runtime.waiter import Waiter
 from runner_source import processes
 from runner_source.confinement.broker import Broker
 from runner_source.confinement.walls import Walls
-from runner_source.fork_server import Notice, NoticeKind, Order, OrderKind
+from runner_source.fork_orders import Notice, NoticeKind, Order, OrderKind
 from runner_source.supervisor.run_folder import RunFolder
 from runner_source.worker import contract
 from runner_source.worker.contract import Kind
@@ -26,6 +26,7 @@ _PARK_DELAY_SECONDS = 0.01
 _PARK_SECONDS = 1
 _QUICK_LOOKS = 10
 _KILL_SECONDS = 4
+_SMALL_BYTES = 128 * 2**20
 
 
 class WorkerState(Enum):
@@ -69,7 +70,7 @@ class Worker:
         self._is_closed = self._has_run = False
         self._parking: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._parked_cpu_seconds = 0.0
-        self._heard: set[int] = set()
+        self._watched: set[int] = set()
         self._loop = asyncio.get_running_loop()
         with ExitStack() as ours, ExitStack() as theirs:
             pairs = []
@@ -106,6 +107,8 @@ class Worker:
 
     def assign(self, run: SupervisedRun | None) -> None:
         self._run = run
+        if run is not None and self.state is WorkerState.STARTING:
+            self._send_empty_record()  # so that it does not keep the run waiting while it rehearses
         self._tell_run_of_exit()
 
     def look(self) -> list[processes.Process]:
@@ -150,10 +153,29 @@ class Worker:
             self.state = WorkerState.AWAKE
             processes.kill([self.pid], signal.SIGCONT)
 
-    async def kill(self, *, is_small: bool = False) -> bool:
+    async def kill(self) -> bool:
         """Return whether its whole tree is confirmed gone."""
-        self._order_kill(is_small)
+        self._order_kill()
         return await self.waiter.until(lambda: self.state is WorkerState.GONE, _KILL_SECONDS)
+
+    def kill_if_alone(self, worker_pids: set[int]) -> bool:
+        """Kill a small worker that has no children. Return whether nothing of it can still run.
+
+        There is then no need to wait while the kernel frees its memory, which is most of its death.
+        """
+        is_alone = self._adopts_orphans and self.is_ready and len(self.last_tree) == 1
+        # While a fork is under way, its worker could not be told from a stray child of this one.
+        usage = processes.lifetime_usage(self.pid) if is_alone and all(worker_pids) else None
+        if usage is None or usage[1] > _SMALL_BYTES:
+            return False
+        self.cpu_seconds, self.peak_memory_bytes = usage
+        processes.kill([self.pid])
+        # It can fork no more. Any child that it made since the last look is either still its own,
+        # or has passed to the fork server.
+        if processes.children(self.pid):
+            return False
+        siblings = processes.children(self.last_tree[0].parent)
+        return self.pid in siblings and worker_pids.issuperset(siblings)
 
     async def discard(self) -> bool:
         """Kill a worker that has no run, and remove its folder."""
@@ -170,13 +192,14 @@ class Worker:
         if notice.kind == NoticeKind.FORKED:
             self.pid = notice.pid
             if not self._is_closed:
-                self._loop.add_reader(self.control, self._read_control)
+                self._watch(self.control, self._read_control)
         elif notice.kind == NoticeKind.NOT_FORKED:
             self.state, self._refusal = WorkerState.GONE, (os.strerror(notice.status), True)
         elif notice.kind == NoticeKind.STOPPED_OR_CONTINUED and self.state is WorkerState.PARKED:
             # It may be old news of our own signals. If it woke itself, nothing is watching it.
             stopped = processes.if_stopped(self.pid)
-            if stopped is None or stopped.cpu_seconds > self._parked_cpu_seconds:
+            has_run = stopped is None or stopped.cpu_seconds > self._parked_cpu_seconds
+            if has_run or not processes.clear_beneath(self.pid, adopts=self._adopts_orphans):
                 self._order_kill()
         elif notice.kind == NoticeKind.EXITED:
             if not self._is_closed:
@@ -188,9 +211,9 @@ class Worker:
         self._tell_run_of_exit()
         self.waiter.notify()
 
-    def _order_kill(self, is_small: bool = False) -> None:
+    def _order_kill(self) -> None:
         if not self.has_exited:
-            Order(OrderKind.KILL, self._number, is_small=is_small).send(self._server)
+            Order(OrderKind.KILL, self._number).send(self._server)
 
     def _tell_run_of_exit(self) -> None:
         if self._run is not None and self.has_exited:
@@ -206,17 +229,20 @@ class Worker:
     def listen(self, outputs: Iterable[int]) -> None:
         """This lasts from run to run, and starts before the first, to be no run's cost."""
         for descriptor in outputs:
-            if descriptor not in self._heard:
-                self._heard.add(descriptor)
-                self._loop.add_reader(descriptor, self._offer, descriptor)
+            self._watch(descriptor, self._offer, descriptor)
 
     def ignore(self, outputs: Iterable[int]) -> None:
-        for descriptor in outputs:
-            self._heard.discard(descriptor)
+        for descriptor in self._watched.intersection(outputs):
+            self._watched.remove(descriptor)
             self._loop.remove_reader(descriptor)
 
     def waiting_output(self) -> list[int]:
         return [descriptor for descriptor, _ in self._outputs.poll(0)]
+
+    def _watch(self, descriptor: int, on_readable: Callable[..., None], *arguments: object) -> None:
+        if descriptor not in self._watched:
+            self._watched.add(descriptor)
+            self._loop.add_reader(descriptor, on_readable, *arguments)
 
     def _offer(self, descriptor: int) -> None:
         if self.on_output is None:  # it stays in the pipe until there is a run
@@ -233,11 +259,11 @@ class Worker:
         except OSError:
             said, listeners = b"", []
         if not said:
-            self._loop.remove_reader(self.control)
+            self.ignore([self.control])
         for listener in listeners:
             self._descriptors.callback(self._release, listener)
             broker = Broker(listener, self.pid, self.folder.path)
-            self._loop.add_reader(listener, self._answer, broker)
+            self._watch(listener, self._answer, broker)
         self._hear(said)
         self.waiter.notify()
 
@@ -252,8 +278,7 @@ class Worker:
         if self.state is WorkerState.STARTING and said.startswith(contract.READY):
             self.state, said = WorkerState.AWAKE, said[1:]
             if self.kind.node_heap_mib:
-                with suppress(OSError):
-                    os.write(self.control, contract.EMPTY_RECORD)
+                self._send_empty_record()
         # Once a program has run, these could be its lies.
         if said.startswith((contract.FAILED, contract.UNAVAILABLE)) and not self._has_run:
             self._refusal = (said[1:].decode(errors="replace"), said.startswith(contract.FAILED))
@@ -266,12 +291,16 @@ class Worker:
             if contract.SYNC in said:
                 self.on_sync()
 
+    def _send_empty_record(self) -> None:
+        with suppress(OSError):
+            os.write(self.control, contract.EMPTY_RECORD)
+
     def _answer(self, broker: Broker) -> None:
         if not broker.answer():
-            self._loop.remove_reader(broker.listener)
+            self.ignore([broker.listener])
 
     def _release(self, descriptor: int) -> None:
-        self._loop.remove_reader(descriptor)
+        self.ignore([descriptor])
         os.close(descriptor)
 
 

@@ -24,7 +24,8 @@ SYNC = b"o"
 RECORD = struct.Struct(">II")
 """A run's id, and the length of what follows."""
 EMPTY_RECORD = RECORD.pack(0, 0)
-"""Node gets one ahead of its program, since its first read is slow."""
+"""Node gets one ahead of its program, since its first read is slow. To a Python worker that is
+still starting, it says that a program is waiting."""
 
 
 class Kind(NamedTuple):

@@ -43,15 +43,6 @@ def busy_threads(program_folder: str) -> set[int]:
     }
 
 
-def is_childless() -> bool:
-    """Whether this process has no children, living or dead."""
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return True
-    return False
-
-
 class OpenFiles:
     """Flushes the files that a program has left open.
 

@@ -13,7 +13,7 @@ from remote_runtime.protocol.messages import MessageKind, Program
 from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
-from runner_source.worker import contract, interrupts, leftovers, node, rehearsal, surroundings
+from runner_source.worker import contract, interrupts, node, rehearsal, surroundings
 from runner_source.worker.link import Link
 from runner_source.worker.python import Python
 from runner_source.worker.shell import Shell
@@ -50,10 +50,10 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
     python = Python(link, stubs)
     if not link.has_news():
         rehearsal.perform(python)
-    _serve(link, stubs, python, folder, may_exit=walls.adopts_orphans)
+    _serve(link, stubs, python, folder)
 
 
-def _serve(link: Link, stubs: Stubs, python: Python, folder: str, *, may_exit: bool) -> None:
+def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
     shell: Shell | None = None
     bodies: list[Body] = []
     numbers, path = itertools.count(1), ""
@@ -77,9 +77,6 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str, *, may_exit: b
             stubs.prepare(program)
             link.begin(program.message_bytes)
             link.finish(*(shell or python).run(program, inputs, path))
-            # A worker with children waits to be killed, so that its whole tree can be measured.
-            if may_exit and not program.in_session and leftovers.is_childless():
-                os._exit(0)
 
 
 def _take_inputs(bodies: list[Body], count: int) -> dict[str, Any]:

@@ -8,7 +8,9 @@ import pytest
 
 from remote_runtime import AbortSignal, Limits, Runtime
 from remote_runtime.host import attempt
+from remote_runtime.providers import ConnectionLostError
 from remote_runtime.providers.e2b import E2BProvider
+from remote_runtime.providers.e2b.process import E2BProcess
 from tests.ownership.hosts import host
 from tests.support.cuts import make_a_thousand_calls
 from tests.support.endings import ending
@@ -42,7 +44,7 @@ def supervisor():
 
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_nothing_is_lost_or_repeated_behind_random_resets(e2b_proxy, seed):
-    e2b_proxy.reset_at_random(seed, 100_000, 6_000_000)
+    e2b_proxy.reset_at_random(seed, 1000, 6_000_000)
     async with Runtime("e2b") as runtime:
         await make_a_thousand_calls(runtime)
         assert runtime.stats().reconnections >= 20
@@ -145,6 +147,80 @@ async def test_an_abort_does_not_wait_for_a_long_cut(e2b_standin, monkeypatch):
         result = await runtime.run(WAIT, signal=signal, on_log=cut_and_abort)
         assert ending(result) == ("abort", "abort")
         assert not e2b_standin.running, "only destroying the sandbox could stop the program"
+
+
+async def test_an_abort_during_a_long_cut_spares_the_neighbours(e2b_proxy, monkeypatch, caplog):
+    caplog.set_level("INFO", "remote_runtime")
+    monkeypatch.setattr(attempt, "CLEANUP_SECONDS", 0.2)
+    limits, signal = Limits(memory_bytes="100MiB"), AbortSignal()
+    code = "import os\nprint(1)\nos.system('sleep 307')"
+    async with Runtime("e2b", limits=limits) as runtime, runtime.session() as neighbour:
+        await neighbour.run("kept = 5")
+        handle = runtime.start(code, signal=signal)
+        await until(lambda: "sleep 307" in running_commands())
+        e2b_proxy.refuse()
+        await until(lambda: "broke" in caplog.text)
+        signal.abort("no longer wanted")
+        result = await handle.result()
+        assert ending(result) == ("worker-exit", "cleanup")
+        assert "the connection is cut" in result.error.message
+        assert "no longer wanted" in result.error.message
+        e2b_proxy.restore()
+        assert (await neighbour.run("kept")).value == 5
+        await until(lambda: "sleep 307" not in running_commands())
+
+
+async def test_connections_that_never_last_for_a_whole_frame_are_given_up(e2b_standin, monkeypatch):
+    read = E2BProcess.read
+
+    async def read_only_a_little(process):
+        if vars(process).get("is_spent"):
+            raise ConnectionLostError("reset")
+        data = await read(process)
+        process.is_spent = len(data) > 5000
+        return data[:5000]
+
+    async with Runtime("e2b", reconnect_seconds=1) as runtime:
+        await runtime.run("1")
+        with monkeypatch.context() as patch:
+            patch.setattr(E2BProcess, "read", read_only_a_little)
+            result = await runtime.run("'x' * 500_000")
+    assert ending(result) == STREAM
+    assert "reconnect_seconds" in result.error.message
+
+
+async def test_a_slow_link_is_not_a_cut(e2b_standin, monkeypatch):
+    """One frame takes many heartbeats to pass, in each direction."""
+    read, write = E2BProcess.read, E2BProcess.write
+
+    async def read_slowly(process):
+        unread = vars(process).setdefault("slow_bytes", bytearray())
+        unread += b"" if unread else await read(process)
+        data, unread[:2000] = bytes(unread[:2000]), b""
+        await asyncio.sleep(len(data) / 30_000)
+        return data
+
+    async def write_slowly(process, data):
+        for start in range(0, len(data), 2000):
+            await write(process, piece := data[start : start + 2000])
+            await asyncio.sleep(len(piece) / 30_000)
+
+    async with Runtime("e2b", heartbeat_seconds=0.5) as runtime:
+        await runtime.run("1")
+        monkeypatch.setattr(E2BProcess, "read", read_slowly)
+        monkeypatch.setattr(E2BProcess, "write", write_slowly)
+        result = await runtime.run("text", inputs={"text": "x" * 65_000})
+        assert (result.value, runtime.stats().reconnections) == ("x" * 65_000, 0)
+
+
+async def test_a_large_set_up_and_a_slow_preload_are_not_cuts(e2b_standin, tmp_path):
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(4)")
+    env = {"PYTHONPATH": str(tmp_path), "LARGE": "x" * 100_000}
+    async with Runtime(
+        "e2b", env=env, preload=["slow", "absent"], heartbeat_seconds=0.25
+    ) as runtime:
+        assert "preloading absent failed" in (await runtime.run("1")).error.message
+        assert runtime.stats().reconnections == 0
 
 
 async def test_a_cut_that_lasts_past_reconnect_seconds_says_so(e2b_standin):

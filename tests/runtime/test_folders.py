@@ -18,9 +18,8 @@ def folder(tmp_path):
 
 
 def test_a_few_entries_are_measured_and_removed_without_following_links(folder):
-    few = folders.few_small_entries(str(folder))
-    assert few.size_bytes == folders.measure(str(folder))
-    assert few.remove()
+    size_bytes = folders.measure_if_small(str(folder))
+    assert size_bytes == folders.measure(str(folder)) == folders.remove(str(folder))
     assert (folder.exists(), (folder.parent / "outside/kept").exists()) == (False, True)
 
 
@@ -37,4 +36,4 @@ def test_a_few_entries_are_measured_and_removed_without_following_links(folder):
 )
 def test_anything_more_is_left_to_the_thorough_way(folder, spoil):
     spoil(folder)
-    assert folders.few_small_entries(str(folder)) is None
+    assert folders.measure_if_small(str(folder)) is None

@@ -13,7 +13,7 @@ from remote_runtime import Limits, Runtime
 from remote_runtime.host import bundle
 from remote_runtime.providers.local import LocalProvider
 from tests.support.endings import ending
-from tests.support.leaks import eventually, live_descendants
+from tests.support.leaks import eventually, live_descendants, running_commands
 
 HOST = """
 import os, sys, time
@@ -159,3 +159,21 @@ async def test_the_unconfined_mode_needs_nothing_of_linux(monkeypatch):
         ("memory-limit", "program"),
         ("unconfined",),
     )
+
+
+@pytest.mark.parametrize("provider", ["local", "no-bubblewrap"], indirect=True)
+async def test_a_child_that_is_given_to_the_fork_server_is_gone_before_the_result(runtime):
+    """The worker then has no children, which is when its result need not wait for its death."""
+    code = """
+import ctypes, os, platform
+clone = {'x86_64': 56, 'aarch64': 220}[platform.machine()]
+CLONE_PARENT, SIGCHLD = 0x8000, 17
+reader, writer = os.pipe()
+if ctypes.PyDLL(None).syscall(clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0) == 0:
+    os.execvp('sleep', ['sleep', '308'])
+os.close(writer)
+os.read(reader, 1)
+"""
+    for _ in range(5):
+        (await runtime.run(code)).raise_for_error()
+        assert "sleep 308" not in running_commands()

@@ -129,3 +129,16 @@ threading.Thread(target=spin, daemon=True).start()
             results.append(await session.run("time.process_time()"))
     charged = sum(result.usage.cpu_seconds for result in results)
     assert charged >= results[-1].value - 0.03, "the kernel reports user and system time in ticks"
+
+
+async def test_a_step_that_finds_its_interpreter_dead_runs_in_a_new_one(local):
+    async with local.session(**FIRST) as session:
+        await values(session, EDIT)
+        worker = await parked_worker()
+        worker.kill()
+        worker.wait()
+        result = await session.run(READ)
+        assert result.value == [1, "seed edited", "new"]
+        assert (result.state_lost, result.files_lost) == (True, False)
+        assert "died between runs" in result.state_note
+        assert not (await session.run("1")).state_lost

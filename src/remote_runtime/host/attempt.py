@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.log_feed import LogFeed
@@ -31,7 +32,7 @@ class Attempt:
         make_calls: Callable[[Lane], HostCalls],
         feed: LogFeed | None,
     ) -> None:
-        self.run = HostRun(vars(limits))
+        self.outcome = HostRun(vars(limits))
         self.wall_seconds = 0.0
         self.call_records: list[CallRecord] = []
         self.cleanup_problem: str | None = None
@@ -43,13 +44,13 @@ class Attempt:
         self._lane = self._connection.open_lane(self._receive)
         self._calls = make_calls(self._lane)
         self._sent_at: float | None = None
-        self._is_urgent = self._is_receiving_files = False
+        self._was_stopped = self._is_receiving_files = False
         self._waiter = Waiter()
 
     def stop(self, failure: Failure) -> None:
         """End the run from outside. Its cleanup will not wait for a cut to be mended."""
-        self._is_urgent = True
-        self.run.fail(failure)
+        self._was_stopped = True
+        self.outcome.fail(failure)
         self._waiter.notify()
 
     async def carry_out(
@@ -57,11 +58,11 @@ class Attempt:
     ) -> None:
         self._connection.lost.add_done_callback(self._on_connection_lost)
         try:
-            self.run.send(self._lane, start, files, messages, self._on_sent)
+            self.outcome.send(self._lane, start, files, messages, self._on_sent)
             await self._await_ending(setup_seconds)
             self._lane.discard()
             self._calls.stop()
-            if self.run.state is not HostState.UNSENT:
+            if self.outcome.state is not HostState.UNSENT:
                 await self._clean_up(transfer_seconds=setup_seconds)
         finally:
             self._connection.lost.remove_done_callback(self._on_connection_lost)
@@ -72,7 +73,7 @@ class Attempt:
         self._sent_at = self._loop.time()
 
     def _receive(self, event: events.Event) -> None:
-        for news in self.run.receive(event):
+        for news in self.outcome.receive(event):
             if not isinstance(news, Log):
                 self._calls.submit(news)
             elif self._feed is not None:
@@ -84,15 +85,15 @@ class Attempt:
         self._waiter.notify()
 
     def _on_connection_lost(self, lost: asyncio.Future[str]) -> None:
-        self.run.lose_connection(lost.result())
+        self.outcome.lose_connection(lost.result())
         self._waiter.notify()
 
     def _has_ending(self) -> bool:
-        return self.run.ending is not None
+        return self.outcome.ending is not None
 
     async def _await_ending(self, setup_seconds: float) -> None:
-        run = self.run
-        if not await self._allow(
+        run = self.outcome
+        if not await self._give_runner(
             lambda: run.state is HostState.RUNNING or self._has_ending(), setup_seconds
         ):
             problem = f"the program did not start within {setup_seconds:g} s (setup_seconds)"
@@ -101,7 +102,7 @@ class Attempt:
         margin_seconds = _RESUMABLE_WALL_MARGIN_SECONDS if is_resumable else _WALL_MARGIN_SECONDS
         if not (
             await self._waiter.until(self._has_ending, self._limits.wall_seconds)
-            or await self._allow(self._has_ending, margin_seconds)
+            or await self._give_runner(self._has_ending, margin_seconds)
         ):
             run.fail(run.over_limit("wall_seconds"))
         if self._sent_at is not None:  # not from `Started`, which can come as late as the result
@@ -109,7 +110,7 @@ class Attempt:
 
     async def _clean_up(self, transfer_seconds: float) -> None:
         """Have the run's processes stopped: by the supervisor, or else with the whole sandbox."""
-        run, began = self.run, self._loop.time()
+        run, began = self.outcome, self._loop.time()
         assert run.ending is not None
 
         def is_closed() -> bool:
@@ -120,11 +121,15 @@ class Attempt:
             await self._waiter.until(is_closed, 1)
         if not run.is_closed:
             self._connection.send(run.stop_request(), self._lane.run)
-        while not await self._allow(is_closed, CLEANUP_SECONDS):
+        while not await self._give_runner(is_closed, CLEANUP_SECONDS):
             waited_seconds = self._loop.time() - began
-            if not self._is_receiving_files or waited_seconds >= transfer_seconds:
+            if self._is_receiving_files and waited_seconds < transfer_seconds:
+                self._is_receiving_files = False
+            elif self._connection.may_be_cut and self._sandbox.is_shared:
+                self._leave_to_supervisor()
+                return
+            else:
                 self._connection.fail(f"the runner did not end a run within {waited_seconds:.0f} s")
-            self._is_receiving_files = False
         if run.end is None:
             run.returned.skipped["..."] = "the sandbox was lost before all its files were back"
             self.cleanup_problem = await asyncio.shield(self._sandbox.ended)
@@ -132,15 +137,26 @@ class Attempt:
             self.cleanup_problem = "some survived being killed, so the sandbox is retired"
             self._sandbox.retire()
 
-    async def _allow(self, condition: Callable[[], bool], seconds: float) -> bool:
+    def _leave_to_supervisor(self) -> None:
+        """Destroying the sandbox would stop this run, but others there may yet outlive the cut."""
+        stop = replace(self.outcome.stop_request(), keep_session=False, return_files=False)
+        self._connection.send(stop, self._lane.run)
+        self.cleanup_problem = "the connection is cut, so they will be stopped once it is restored"
+        self.outcome.lose_connection(self.cleanup_problem)
+        self._sandbox.retire()
+
+    async def _give_runner(self, condition: Callable[[], bool], seconds: float) -> bool:
         """Give the runner this long to meet `condition`, not counting time that is not its own.
 
         That is time in which the connection is cut or the event loop is blocked. Waiting in slices
         leaves both out, since a slice counts for no more than its length.
         """
         slice_seconds = min(seconds / 10, 1)
+        # A runner can cause cuts itself, so they excuse it for only so long.
+        excused_until = self._loop.time() + 2 * self._connection.runner_patience_seconds
         while not await self._waiter.until(condition, slice_seconds):
-            if self._is_urgent or not self._connection.may_be_cut:
+            is_excused = self._connection.may_be_cut and self._loop.time() < excused_until
+            if self._was_stopped or not is_excused:
                 seconds -= slice_seconds
             if seconds <= 0:
                 return False

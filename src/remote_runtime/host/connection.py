@@ -152,7 +152,7 @@ class Connection:
         except TimeoutError:
             reason = f"it was not restored within {self._reconnect_seconds:g} s (reconnect_seconds)"
             if len(self._breaks) > 1:
-                reason += f"; at the last attempt, {self._breaks[-1].reason}"
+                reason += f"; at the last try, {self._breaks[-1].reason}"
         if self._breaks:
             reason = f"the connection to the sandbox broke ({self._breaks[0].reason}), and {reason}"
         self.fail(reason)
@@ -193,7 +193,7 @@ class Connection:
             await asyncio.wait([carrier])
 
     def _allowed_beats(self) -> int:
-        """A sandbox that is starting, or was too slow for the last attempt, is given longer."""
+        """A sandbox that is starting, or was too slow for the last try, is given longer."""
         is_slow = len(self._breaks) > 1 or not self.greeting.done()
         return _RUNNER_PATIENCE_BEATS if is_slow else _MISSED_BEATS
 
@@ -223,7 +223,7 @@ class Connection:
             while data := await process.read():
                 for run, event in self._wire.receive(data):
                     self._dispatch(run, event)
-                if self._breaks and self._wire.is_connected:
+                if self._breaks and self._wire.is_proven:
                     self._note_reconnection()
                 unbroken_bytes += len(data)
                 if unbroken_bytes > _BYTES_A_TURN:  # a flood must not keep the event loop to itself

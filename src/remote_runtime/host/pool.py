@@ -86,6 +86,7 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self._maximum = settings.max_sandboxes
         self._refusal = ""  # the provider's latest, for want of capacity
+        self._was_refused = False  # since a sandbox last became ready
         self._members: dict[PooledSandbox, _Member] = {}
         self._waiting: dict[str | None, deque[Slot]] = {}
         self._not_confirmed_gone: set[PooledSandbox] = set()
@@ -115,7 +116,8 @@ class Pool:
         return slot
 
     def is_starting_for(self, tenant: str | None) -> bool:
-        return any(not member.sandbox.is_ready for member in self._of(tenant))
+        """A sandbox is on its way. After a refusal, one that has been asked for may not be."""
+        return not self._was_refused and any(not m.sandbox.is_ready for m in self._of(tenant))
 
     def dispatch(self) -> None:
         """Grant what slots can be granted, and start, retire or withdraw sandboxes to suit."""
@@ -183,7 +185,7 @@ class Pool:
         """A burst of runs is often over before all the sandboxes that it asked for exist."""
         for member in self._members.values():
             is_awaited = not member.is_assigned or member.tenant in self._waiting
-            if not (member.sandbox.set_up.done() or member.is_withdrawn or is_awaited):
+            if not (member.sandbox.readiness.done() or member.is_withdrawn or is_awaited):
                 member.is_withdrawn = True
                 member.sandbox.withdraw()
 
@@ -228,7 +230,7 @@ class Pool:
         sandbox = self._make_sandbox(is_assigned, tenant)
         member = self._members[sandbox] = _Member(sandbox, is_assigned, tenant)
         self.started += 1
-        sandbox.set_up.add_done_callback(lambda _: self._on_set_up(member))
+        sandbox.readiness.add_done_callback(lambda _: self._on_set_up(member))
         sandbox.ended.add_done_callback(lambda _: self._on_ended(member))
 
     def _on_set_up(self, member: _Member) -> None:
@@ -237,7 +239,7 @@ class Pool:
             return
         if sandbox.is_ready:
             self._failures, self._typical_bytes = 0, self._room_in(sandbox)
-            member.last_used_at = self._loop.time()
+            member.last_used_at, self._was_refused = self._loop.time(), False
             self._retire_when_due(member, self._loop.time() + self._settings.sandbox_max_seconds)
         elif not sandbox.was_over_capacity:
             self._on_failure(member)
@@ -262,10 +264,10 @@ class Pool:
 
     def _learn_capacity(self, refused: PooledSandbox) -> None:
         """Other processes may share the account, so what is learned here is soon forgotten."""
-        failure = refused.set_up.result()
+        failure = refused.readiness.result()
         assert failure is not None
         self._maximum = sum(not sandbox.was_over_capacity for sandbox in self._members)
-        self._refusal = failure.message
+        self._refusal, self._was_refused = failure.message, True
         if self._capacity_timer is not None:
             self._capacity_timer.cancel()
         # With no sandbox at all, nothing but asking again can help the runs that wait.

@@ -20,7 +20,7 @@ from remote_runtime.host.log_feed import LogFeed
 from remote_runtime.host.pool import Slot
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
-from remote_runtime.host.session import Loss, SessionState
+from remote_runtime.host.session import DIED_BETWEEN_STEPS, Loss, SessionState
 from remote_runtime.languages import typescript
 from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
@@ -133,7 +133,7 @@ class Run:
             await self._be_admitted(self._queue_entry, self._engine.settings.queue_seconds)
 
     def _admit_nested_run(self, nested_run_holds: ExitStack) -> bool:
-        if self._has_nested_run or self._attempt is None or self._attempt.run.ending is not None:
+        if self._has_nested_run or self._attempt is None or self._attempt.outcome.ending:
             return False
         self._has_nested_run = True
         nested_run_holds.callback(setattr, self, "_has_nested_run", False)
@@ -192,17 +192,19 @@ class Run:
         raise _NotSentError(compiled)
 
     async def _try_sandboxes(self, compiled: typescript.Program | None) -> HostRun:
-        """A sandbox that is lost before it has the whole program is as if it was never tried."""
+        """Try again if the program never ran because its sandbox or its interpreter had died."""
         for _ in range(_SANDBOXES_TRIED):
             self._attempt, self._uploads = None, self.request.uploads
             self._raise_if_ended()
             outcome = await self._try_a_sandbox(compiled)
             failure = outcome.ending and outcome.ending.failure
-            if outcome.may_have_run or not failure or failure.phase != Phase.STREAM:
+            if outcome.may_have_run or not failure or self._sandbox is None:
                 break
-            assert self._sandbox is not None
-            # Destroying it is usually quick, and frees capacity that the next one may need.
-            await asyncio.wait([self._sandbox.ended], timeout=_LOOK_AGAIN_SECONDS)
+            if failure.phase == Phase.STREAM:
+                # Destroying it is usually quick, and frees capacity that the next one may need.
+                await asyncio.wait([self._sandbox.ended], timeout=_LOOK_AGAIN_SECONDS)
+            elif failure.phase != Phase.SPAWN or self.loss != DIED_BETWEEN_STEPS:
+                break
         return outcome
 
     async def _try_a_sandbox(self, compiled: typescript.Program | None) -> HostRun:
@@ -212,15 +214,15 @@ class Run:
         try:
             await self._wait_for_slot(slot)
             sandbox = self._sandbox = slot.sandbox
-            if (failure := sandbox.set_up.result()) is not None:
+            if (failure := sandbox.readiness.result()) is not None:
                 raise _NotSentError(failure)
             if not sandbox.connection.lost.done():
                 await self._wait_for(sandbox.renewed())
             outcome = await self._carry_out(sandbox, compiled)
             if session is not None and (outcome.end is not None or outcome.may_have_run):
                 self.loss, self._state_notes = session.settle(request, outcome, slot)
-            elif session is not None and sandbox.connection.lost.done():
-                session.lose("its sandbox was lost")
+            elif session is not None and (outcome.is_closed or sandbox.connection.lost.done()):
+                session.lose("its sandbox could not be reached")
             return outcome
         finally:
             if session is None or session.slot is not slot:
@@ -266,7 +268,7 @@ class Run:
         )
         files, messages = [*chain(*uploads.files)], [*chain(*uploads.inputs), last]
         await attempt.carry_out(start, files, messages, engine.settings.setup_seconds)
-        return attempt.run
+        return attempt.outcome
 
     # The result.
 

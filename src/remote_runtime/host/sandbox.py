@@ -47,7 +47,7 @@ class PooledSandbox:
         on_reconnect: Callable[[], object],
     ) -> None:
         loop = asyncio.get_running_loop()
-        self.set_up: asyncio.Future[Failure | None] = loop.create_future()
+        self.readiness: asyncio.Future[Failure | None] = loop.create_future()
         """Resolves to `None` once the sandbox is ready, or else to why it never will be."""
         self.was_over_capacity = False
         """Its set-up failed only because the provider's account had no room for it."""
@@ -83,7 +83,11 @@ class PooledSandbox:
 
     @property
     def is_ready(self) -> bool:
-        return self.set_up.done() and self.set_up.result() is None
+        return self.readiness.done() and self.readiness.result() is None
+
+    @property
+    def is_shared(self) -> bool:
+        return self._users > 1
 
     @property
     def is_usable(self) -> bool:
@@ -137,7 +141,7 @@ class PooledSandbox:
 
     def withdraw(self) -> None:
         """Let the provider drop this sandbox, if it has yet to begin creating it."""
-        if self._sandbox is None and not self.set_up.done():
+        if self._sandbox is None and not self.readiness.done():
             self._provider.withdraw(self._spec.name)
 
     def retire(self) -> None:
@@ -172,7 +176,7 @@ class PooledSandbox:
                 failure = await self._set_up()
                 span.finish(ok=failure is None, sandbox_id=self.id)
             self._ready_at = time.monotonic()
-            self.set_up.set_result(failure)
+            self.readiness.set_result(failure)
             if failure is None:
                 _logger.info("Sandbox %s is ready", self.id)
                 await self._wait_unless_unwanted(self.connection.lost)
@@ -185,8 +189,10 @@ class PooledSandbox:
             self.was_cancelled = True
         finally:
             self._is_retired = True
-            if not self.set_up.done():
-                self.set_up.set_result(infrastructure_failure(self._phase, "set-up was cancelled"))
+            if not self.readiness.done():
+                self.readiness.set_result(
+                    infrastructure_failure(self._phase, "set-up was cancelled")
+                )
         if self._renewal is not None:
             self._renewal.cancel()
             await asyncio.wait([self._renewal])

@@ -14,6 +14,7 @@ from remote_runtime.host import attempt
 from remote_runtime.host.admission import Admission
 from remote_runtime.host.pool import Slot
 from remote_runtime.host.request import NO_UPLOADS, Request, Uploads
+from remote_runtime.protocol import events
 from remote_runtime.protocol.host_side import HostRun
 from remote_runtime.protocol.state import HostState
 
@@ -33,6 +34,9 @@ class Loss(NamedTuple):
         return "of the earlier variables and files, only the files in the working folder were kept"
 
 
+DIED_BETWEEN_STEPS = Loss("its process died between runs", includes_files=False)
+
+
 class _Contents(IntEnum):
     """What earlier steps have left for the next. Each includes those before it."""
 
@@ -47,7 +51,7 @@ class SessionState:
         """The arguments that the session was opened with, as a request with no code."""
         self.turns = Admission(1, max_queued_runs)
         self.id = next(_ids)
-        """How the supervisor knows the session. It changes whenever the folder is given up."""
+        """How the supervisor knows the session. It changes when the host closes it there."""
         self.slot: Slot | None = None
         """Set for as long as the session has a folder in some sandbox."""
         self.undelivered = NO_UPLOADS
@@ -86,14 +90,17 @@ class SessionState:
     def settle(self, step: Request, run: HostRun, slot: Slot) -> tuple[Loss | None, list[str]]:
         """Take in what became of a step. Return the loss and the notes for its result."""
         assert run.ending is not None
-        loss, notes = self.unreported_loss, []
+        has_run, kept = run.state is HostState.RAN, _kept_by(run)
+        if not isinstance(run.end, events.Rejected):
+            self.undelivered = NO_UPLOADS
+        elif kept is _Contents.FILES and self._contents is _Contents.VARIABLES:
+            self.unreported_loss, self._contents = DIED_BETWEEN_STEPS, kept
+        loss, notes, self.bindings_in_place = self.unreported_loss, [], None
         if loss is not None:
             notes.append(
                 f"The session started afresh before this run, so {loss.consequence}. "
                 f"Its state was lost because {loss.reason}."
             )
-        self.undelivered, self.bindings_in_place = NO_UPLOADS, None
-        has_run, kept = run.state is HostState.RAN, _kept_by(run)
         if has_run:  # until a step has run, the user has not seen what starting afresh means
             self.unreported_loss, self._contents = None, _Contents.VARIABLES
         if kept < self._contents:
@@ -114,7 +121,10 @@ class SessionState:
         return loss, notes
 
     def lose(self, reason: str) -> None:
-        """Give up the folder and the interpreter. The next result tells of it."""
+        """Give up the folder and the interpreter, and have the next result give this reason.
+
+        If the sandbox is lost already, that is the reason instead.
+        """
         if self.slot is None:
             return
         if (lost := self.slot.sandbox.connection.lost).done():

@@ -118,7 +118,8 @@ class Ping(Ack, frame_type=FrameType.PING):
 @dataclass
 class Resume(Event, frame_type=FrameType.RESUME):
     received_bytes: int
-    attempt: int
+    transport_number: int
+    """It rises with each try, so that one which the host has given up on can be refused."""
     secret: str
 
 

@@ -101,8 +101,12 @@ class Outbox:
         self._turns: deque[Lane] = deque()
 
     def send_control(self, frame_type: int, run: int = 0, payload: bytes = b"") -> None:
-        self._control.append(encode_frame(frame_type, run, payload))
+        self.hold_control(frame_type, run, payload)
         self.on_ready()
+
+    def hold_control(self, frame_type: int, run: int, payload: bytes) -> None:
+        """Queue a frame that is not worth a write of its own. It leaves with the next one."""
+        self._control.append(encode_frame(frame_type, run, payload))
 
     def take(self) -> bytes:
         """Return whole frames to write next, few enough that a control frame never waits long."""

@@ -36,6 +36,8 @@ class Wire:
     def __init__(self, on_ready: Callable[[], object], *, is_resumable: bool = False) -> None:
         self.is_resumable = is_resumable
         self.is_connected = True
+        self.is_proven = False
+        """This transport has carried more than its greeting, so the connection really works."""
         self.missed_pings = 0
         """How many pings have been sent since the other side last showed that it is there."""
         self.outbox = Outbox(on_ready)
@@ -46,7 +48,7 @@ class Wire:
         self._acknowledged_bytes = 0
         self._unacknowledged = bytearray()
         self._opening_bytes = b""  # what a new transport must carry before anything else
-        self._attempt = 0
+        self._transport_number = 0
 
     def open_lane(self, run: int) -> Lane:
         lane = self._lanes[run] = Lane(self.outbox, run)
@@ -62,6 +64,9 @@ class Wire:
     def ping(self) -> None:
         self.missed_pings += 1
         self._report(Ping)
+
+    def acknowledge(self) -> None:
+        self._report(Ack)
 
     def take(self) -> bytes:
         """Return the whole frames to write next, or nothing."""
@@ -80,10 +85,11 @@ class Wire:
 
     def receive(self, data: bytes) -> Iterator[tuple[int, Event]]:
         """Yield each event with its run's id. `FrameError` means that the stream is unusable."""
-        if not self.is_resumable:
+        # On a slow link, the answer to a ping may be waiting behind a frame that is still coming.
+        if not self.is_resumable or not data.endswith(b"\n"):
             self.missed_pings = 0
         for frame in self._decoder.feed(data):
-            if frame.type not in _UNCOUNTED:
+            if self.is_resumable and frame.type not in _UNCOUNTED:
                 self._count(frame.line_bytes)
             if frame.type == FrameType.CREDIT and frame.run in self._lanes:
                 self._lanes[frame.run].receive_credit(frame.payload)
@@ -99,46 +105,49 @@ class Wire:
 
     def disconnect(self) -> None:
         """Forget the transport. Until another is in place, what is sent waits in the outbox."""
-        self.is_connected, self.missed_pings = False, 0
+        self.is_connected, self.is_proven, self.missed_pings = False, False, 0
         self._decoder, self._opening_bytes = FrameDecoder(), b""
 
     def ask_to_resume(self, secret: str) -> None:
         """As the host, begin a new transport. It is connected once the supervisor answers."""
         self.disconnect()
-        self._attempt += 1
-        self._opening_bytes = line(Resume(self._received_bytes, self._attempt, secret))
+        self._transport_number += 1
+        self._opening_bytes = line(Resume(self._received_bytes, self._transport_number, secret))
         # If nothing was ever sent there is nothing to agree on, which saves a round trip.
         self.is_connected = not (self._acknowledged_bytes or self._unacknowledged)
         self.outbox.on_ready()
 
     def resume(self, request: Resume) -> bool:
         """As the supervisor, change to a new transport, unless the host has since given it up."""
-        if request.attempt <= self._attempt or not self._release(request.received_bytes):
+        is_latest = request.transport_number > self._transport_number
+        if not (is_latest and self._release(request.received_bytes)):
             return False
         self.disconnect()
-        self._attempt = request.attempt
+        self._transport_number = request.transport_number
         self._send_again(after=line(Ack(self._received_bytes)))
         return True
 
     def _count(self, size: int) -> None:
         self._received_bytes += size
-        unreported_bytes = self._received_bytes - self._reported_bytes
-        if self.is_resumable and unreported_bytes >= _ACKNOWLEDGE_EVERY_BYTES:
+        self.is_proven = True
+        if self._received_bytes - self._reported_bytes >= _ACKNOWLEDGE_EVERY_BYTES:
             # The answer to a ping may be queued behind all of this, so it counts as one. A mere
             # trickle does not, since it goes on arriving when only our own direction is cut.
             self.missed_pings = 0
-            self._report(Ack)
+            self.acknowledge()
 
     def _receive_ack(self, ack: Ack) -> None:
         self.missed_pings = 0
         if self.is_resumable:
+            self.is_proven |= self.is_connected or ack.received_bytes > self._acknowledged_bytes
             if not self._release(ack.received_bytes):
                 raise FrameError("an acknowledgement does not match what was sent")
             if not self.is_connected:
                 self._send_again()
+                self._report(Ping)  # its answer will prove the transport, if nothing else does
             self.outbox.on_ready()
         if isinstance(ack, Ping):
-            self._report(Ack)
+            self.acknowledge()
 
     def _release(self, received_bytes: int) -> bool:
         """Stop keeping what the other side has. Return false if it could not have that count."""

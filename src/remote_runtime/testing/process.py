@@ -141,9 +141,12 @@ class _FakeSupervisor(SupervisorCore):
             self.wire.send(events.Hello(PROTOCOL_VERSION, memory_bytes=self._process._memory_bytes))
 
     async def _close_session(self, session: int) -> None:
-        # The steps are public, and in them closing a session is two writes and a kill.
-        self._process._faults.steps.append("write")
-        self.wire.send(events.SessionClosed(session, is_clean=await self._process._kill()))
+        try:  # The steps are public, and in them closing a session is two writes and a kill.
+            await self._process._faults.take("write")
+        except Exception as error:
+            self._process.emit(error)
+        else:
+            self.wire.send(events.SessionClosed(session, is_clean=await self._process._kill()))
 
 
 class _FakeRun(SupervisedRun):
@@ -180,6 +183,7 @@ class _FakeRun(SupervisedRun):
                     self._process, self, self._end, program, self._inputs, self._files
                 )
                 self.program_started()
+                self.program_goes_on()
                 self._playing = self._process._start(self._play(self._program))
 
     async def supervise(self) -> None:
