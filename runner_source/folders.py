@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 ENTRY_BYTES = 4096
@@ -44,21 +44,14 @@ def measure_if_small(path: str) -> int | None:
     return size_bytes
 
 
-def measure(path: str, pids: Iterable[int] = ()) -> int:
-    """Return the bytes under `path`, plus those of deleted files that `pids` hold open."""
+def measure(path: str) -> int:
+    """Return the bytes under `path`."""
     sizes: dict[tuple[int, int], int] = {}
     entries = 0
     with suppress(OSError):  # it is changing under us; the next look will see the rest
         for _, _, _, status in walk(path):
             entries += 1
             sizes[status.st_dev, status.st_ino] = _extra_bytes(status)
-    for pid in pids:
-        with suppress(OSError):
-            for descriptor in os.listdir(f"/proc/{pid}/fd"):
-                with suppress(OSError):
-                    status = os.stat(f"/proc/{pid}/fd/{descriptor}")
-                    if stat.S_ISREG(status.st_mode) and status.st_nlink == 0:
-                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     return entries * ENTRY_BYTES + sum(sizes.values())
 
 

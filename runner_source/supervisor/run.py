@@ -21,6 +21,7 @@ from remote_runtime.protocol.supervisor_side import SupervisedRun, SupervisorCor
 from remote_runtime.protocol.values import decode_value
 from runner_source import folders, processes
 from runner_source.confinement.walls import Walls
+from runner_source.supervisor import holdings
 from runner_source.supervisor.forwarder import Forwarder
 from runner_source.supervisor.meter import Meter
 from runner_source.supervisor.workers import Worker, WorkerState
@@ -182,5 +183,7 @@ class Run(SupervisedRun):
         while True:
             began = self._loop.time()
             pids = [process.pid for process in self.worker.last_tree]
-            self._meter.observe_disk(await self.worker.folder.measure(pids or [self.worker.pid]))
+            deleted_bytes = await self._loop.run_in_executor(None, holdings.deleted_bytes, pids)
+            folder_bytes = await self.worker.folder.measure(is_quiet=False)
+            self._meter.observe_disk(folder_bytes + deleted_bytes)
             await asyncio.sleep(max(_DISK_LOOK_SECONDS, (self._loop.time() - began) * 2))

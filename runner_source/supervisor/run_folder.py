@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable
 
 from runner_source import folders
 from runner_source.policy import Policy
@@ -34,10 +33,10 @@ class RunFolder:
         collect = self.exchange.collect
         return await self._loop.run_in_executor(None, collect, max_file_bytes, max_bytes)
 
-    async def measure(self, running_pids: Iterable[int] = ()) -> int:
-        if not running_pids and (size_bytes := folders.measure_if_small(self.path)) is not None:
+    async def measure(self, *, is_quiet: bool = True) -> int:
+        if is_quiet and (size_bytes := folders.measure_if_small(self.path)) is not None:
             return size_bytes
-        return await self._loop.run_in_executor(None, folders.measure, self.path, running_pids)
+        return await self._loop.run_in_executor(None, folders.measure, self.path)
 
     async def remove(self, *, is_quiet: bool) -> int:
         """Return the bytes that it held, if that is known. `is_quiet`: nothing runs in it."""
