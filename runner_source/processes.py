@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import signal
@@ -9,7 +10,6 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -29,6 +29,14 @@ class Process(NamedTuple):
     cpu_seconds: float
     reaped_cpu_seconds: float
     resident_bytes: int
+    live_task: int
+    """The id under which /proc shows its memory: its own, unless its first thread has exited."""
+
+
+class Resident(NamedTuple):
+    total_bytes: int
+    shared_bytes: int
+    """The part of it that is in shared maps, memory files or a tmpfs."""
 
 
 def tree(root: int, *, adopts: bool) -> list[Process]:
@@ -52,17 +60,36 @@ def children(pid: int) -> list[int]:
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+            found += map(int, read(f"/proc/{pid}/task/{thread}/children").split())
     return found
 
 
-def proportional_bytes(process: Process) -> int:
+def resident(process: Process) -> Resident:
+    status = read(f"/proc/{process.live_task}/status")
+    if not status and not _HAS_PROC:
+        return Resident(process.resident_bytes, 0)
+    return Resident(*((figure(status, label) or 0) * 1024 for label in (b"VmRSS:", b"RssShmem:")))
+
+
+def proportional(process: Process) -> Resident:
     """Resident memory, with each shared page split between the processes that share it."""
-    for line in _read(f"/proc/{process.pid}/smaps_rollup").splitlines():
-        if line.startswith(b"Pss:"):
-            return int(line.split()[1]) * 1024
-    fresh = _read_process(process.pid) if _HAS_PROC else process
-    return fresh.resident_bytes if fresh else 0
+    rollup = read(f"/proc/{process.live_task}/smaps_rollup")
+    if (total_kib := figure(rollup, b"Pss:")) is None:
+        return resident(process)
+    return Resident(total_kib * 1024, (figure(rollup, b"Pss_Shmem:") or 0) * 1024)
+
+
+def has_memory(process: Process) -> bool:
+    """False from the moment that it begins to exit."""
+    return read(f"/proc/{process.live_task}/statm")[:1] not in (b"", b"0")
+
+
+def written_bytes(process: Process) -> float:
+    """All that it and its reaped children have written. Infinite if that is hidden from us."""
+    counts = read(f"/proc/{process.pid}/io")
+    if not counts and has_memory(process):
+        return math.inf
+    return max(figure(counts, label) or 0 for label in (b"wchar:", b"write_bytes:"))
 
 
 def lifetime_usage(pid: int) -> tuple[float, int] | None:
@@ -70,8 +97,8 @@ def lifetime_usage(pid: int) -> tuple[float, int] | None:
 
     Their peak is told only to whoever reaps this process.
     """
-    peak_kib = re.search(rb"VmHWM:\s*(\d+)", _read(f"/proc/{pid}/status"))
-    childrens_page_faults = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 9)[8:9]
+    peak_kib = re.search(rb"VmHWM:\s*(\d+)", read(f"/proc/{pid}/status"))
+    childrens_page_faults = read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 9)[8:9]
     if peak_kib and childrens_page_faults == [b"0"]:
         with suppress(OSError):
             cpu_clock = ~pid << 3 | 2  # as `clock_getcpuclockid` makes it
@@ -85,7 +112,7 @@ def if_stopped(pid: int) -> Process | None:
     if process is None or process.threads == 1:
         return process if process and process.stopped else None
     with suppress(OSError):
-        tasks = [_read(f"/proc/{pid}/task/{task}/stat") for task in os.listdir(f"/proc/{pid}/task")]
+        tasks = [read(f"/proc/{pid}/task/{task}/stat") for task in os.listdir(f"/proc/{pid}/task")]
         if all(task.rpartition(b") ")[2][:1] in b"TtZ" for task in tasks):
             return process
     return None
@@ -102,45 +129,6 @@ def clear_beneath(stopped_pid: int, *, adopts: bool) -> bool:
     # A child that died during that look may have handed over children that the look missed.
     seen = {process.pid for process in below}
     return not alive and (not adopts or seen.issuperset(children(stopped_pid)))
-
-
-def memory_ceiling_bytes() -> int:
-    """All that this sandbox has: the machine's memory, or a cgroup's ceiling if that is lower."""
-    names = ("memory.max", "memory.limit_in_bytes")
-    texts = [_read(f"{cgroup}/{name}") for cgroup in _memory_cgroups() for name in names]
-    ceilings = [int(text) for text in texts if text.strip().isdigit()]
-    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES, *ceilings])
-
-
-def out_of_memory_kills() -> int:
-    """How many processes of our cgroup the kernel has killed for want of memory."""
-    path = _memory_events_path()
-    for line in _read(path).splitlines() if path else ():
-        if line.startswith(b"oom_kill "):
-            return int(line.split()[1])
-    return 0
-
-
-@cache
-def _memory_events_path() -> str:
-    names = ("memory.events", "memory.oom_control")
-    paths = (f"{cgroup}/{name}" for cgroup in _memory_cgroups() for name in names)
-    return next(filter(os.path.exists, paths), "")
-
-
-def _memory_cgroups() -> list[str]:
-    """The folders of our cgroup and of those above it, innermost first, for cgroups v1 and v2.
-
-    A container sees its own cgroup at the top, so the others need not exist.
-    """
-    found = []
-    for line in os.fsdecode(_read("/proc/self/cgroup")).splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            top = "/sys/fs/cgroup/memory" if controllers else "/sys/fs/cgroup"
-            parts = path.rstrip("/").split("/")
-            found += [top + "/".join(parts[:end]) for end in range(len(parts), 0, -1)]
-    return found
 
 
 def kill(pids: Iterable[int], signal_number: int = signal.SIGKILL) -> None:
@@ -179,7 +167,7 @@ def _walk(
 def _children_of(parent: Process) -> list[int]:
     if parent.threads > 1:
         return children(parent.pid)
-    return list(map(int, _read(f"/proc/{parent.pid}/task/{parent.pid}/children").split()))
+    return list(map(int, read(f"/proc/{parent.pid}/task/{parent.pid}/children").split()))
 
 
 def _all_processes() -> list[Process]:
@@ -191,7 +179,7 @@ def _all_processes() -> list[Process]:
     return [
         Process(
             *(int(pid), int(up), int(group), state[0] != "Z", state[0] == "T"),
-            *(1, _clock(cpu), 0, int(kib) * 1024),
+            *(1, _clock(cpu), 0, int(kib) * 1024, int(pid)),
         )
         for pid, up, group, state, cpu, kib in map(str.split, listing.splitlines())
     ]
@@ -204,15 +192,15 @@ def _clock(text: str) -> float:
 
 
 def _read_process(pid: int) -> Process | None:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 22)
+    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 22)
     if not fields:
         return None
     user, system, reaped_user, reaped_system = map(int, fields[11:15])
-    threads, pages = int(fields[17]), int(fields[21])
+    threads, pages, task = int(fields[17]), int(fields[21]), pid
     if fields[0] == b"Z" and threads > 1:  # only its first thread has exited
         with suppress(OSError, IndexError):
-            last = max(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: tid != pid)
-            pages = int(_read(f"/proc/{pid}/task/{last}/statm").split()[1])
+            task = max(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: tid != pid)
+            pages = int(read(f"/proc/{pid}/task/{task}/statm").split()[1])
     return Process(
         pid=pid,
         parent=int(fields[1]),
@@ -223,10 +211,18 @@ def _read_process(pid: int) -> Process | None:
         cpu_seconds=(user + system) / _TICKS_A_SECOND,
         reaped_cpu_seconds=(reaped_user + reaped_system) / _TICKS_A_SECOND,
         resident_bytes=pages * _PAGE_BYTES,
+        live_task=task,
     )
 
 
-def _read(path: str) -> bytes:
+def figure(text: bytes, label: bytes) -> int | None:
+    """Return the number on the line that starts with `label`."""
+    words = (b"\n" + text).partition(b"\n" + label)[2].split(None, 1)
+    return int(words[0]) if words else None
+
+
+def read(path: str) -> bytes:
+    """Read one of the kernel's files, which is empty if it is missing or closed to us."""
     try:
         file = os.open(path, os.O_RDONLY)
         try:

@@ -2,7 +2,8 @@
 
 A call aimed at a process goes ahead if that process is the run's own. A call that changes a
 file's mode or times, which Landlock does not govern, is made here on the run's behalf if the file
-is in its folder: letting the call go ahead would let the run swap the path after the check.
+is in its folder: letting the call go ahead would let the run swap the path after the check. A
+call that takes memory or disk out of sight always succeeds, once a witness has been told of it.
 """
 
 from __future__ import annotations
@@ -13,24 +14,36 @@ import os
 import select
 import struct
 from contextlib import ExitStack, suppress
+from typing import Protocol
 
 from runner_source import linux, processes
 from runner_source.confinement import mounts, seccomp
 
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_AS_THE_ANSWER = 2
 _REQUEST = struct.Struct("QIIiIQ6q")
 _GO_AHEAD = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _PATH_BYTES = 4096
 _RESOLVE_IN_ROOT, _RESOLVE_TRIES = 0x10, 16
+_MAP_ANONYMOUS = 0x20
+_MFD_CLOEXEC, _MFD_NAME_BYTES = 1, 250
+
+
+class Witness(Protocol):
+    def note_shared_map(self, link: str | None, length_bytes: int) -> None: ...
+    def note_memory_file(self, descriptor: int | None) -> None: ...
+    def note_allocation(self, length_bytes: int) -> None: ...
 
 
 class Broker:
-    def __init__(self, listener: int, worker_pid: int, folder: str) -> None:
+    def __init__(self, listener: int, worker_pid: int, folder: str, witness: Witness) -> None:
+        self._witness = witness
         self.listener = listener
         self._worker_pid = worker_pid
         self._folder = folder
         self._numbers = seccomp.numbers()
+        self._names = {number: name for name, number in self._numbers.items()}
         self._poll = select.poll()
         self._poll.register(listener, select.POLLIN)
 
@@ -43,17 +56,53 @@ class Broker:
             request = bytearray(_REQUEST.size)
             fcntl.ioctl(self.listener, _RECEIVE, request)
             ticket, caller, _, number, _, _, *arguments = _REQUEST.unpack(request)
-            name = next(name for name, known in self._numbers.items() if known == number)
+            name = self._names[number]
+            if name == "memfd_create" and self._make_memory_file(ticket, caller, arguments):
+                return True
             error = flags = 0
             try:
                 if name in seccomp.METADATA:
                     self._change_metadata(caller, name, arguments)
+                elif name in seccomp.NOTED:
+                    self._note(caller, name, arguments)
+                    flags = _GO_AHEAD
                 else:
                     self._check_target(name, [_as_int(argument) for argument in arguments])
                     flags = _GO_AHEAD
             except (OSError, OverflowError) as refusal:
                 error = getattr(refusal, "errno", None) or errno.EFAULT
             fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", ticket, 0, -error, flags))
+        return True
+
+    def _note(self, caller: int, name: str, arguments: list[int]) -> None:
+        if name == "mmap":
+            _, length_bytes, _, flags, descriptor, _ = arguments
+            link = None if flags & _MAP_ANONYMOUS else f"/proc/{caller}/fd/{_as_int(descriptor)}"
+            self._witness.note_shared_map(link, max(0, length_bytes))
+        elif name == "fallocate":
+            self._witness.note_allocation(max(0, arguments[3]))
+        else:
+            self._witness.note_memory_file(None)
+
+    def _make_memory_file(self, ticket: int, caller: int, arguments: list[int]) -> bool:
+        """Make it here and hand it over, which is the only way to see it before it can be hidden.
+
+        Return false if that fails, as it does before Linux 5.14. The caller then makes its own.
+        """
+        name_address, flags = arguments[0], _as_int(arguments[1])
+        try:
+            with ExitStack() as opened:
+                memory = _held(opened, os.open(f"/proc/{caller}/mem", os.O_RDONLY))
+                name = os.pread(memory, _MFD_NAME_BYTES, name_address).partition(b"\0")[0]
+                file = _held(
+                    opened, linux.call("syscall", self._numbers["memfd_create"], name, flags)
+                )
+                file_flags = os.O_CLOEXEC if flags & _MFD_CLOEXEC else 0
+                order = struct.pack("QIIII", ticket, _AS_THE_ANSWER, file, 0, file_flags)
+                fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, order)
+                self._witness.note_memory_file(file)
+        except (OSError, OverflowError):
+            return False
         return True
 
     def _check_target(self, name: str, arguments: list[int]) -> None:

@@ -1,13 +1,15 @@
 """The system call filter: no network, and no way round the other walls.
 
 Some calls are harmless or not depending on what they point at, which a filter cannot see. Those
-are referred to the broker in the supervisor.
+are referred to the broker in the supervisor. So are the calls that take memory or disk in a way
+that could not be measured afterwards, so that the supervisor can take note of them.
 """
 
 from __future__ import annotations
 
 import errno
 import os
+import re
 import socket
 import struct
 import sys
@@ -25,6 +27,7 @@ METADATA = (
     *("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat"),
     *("utime", "utimes", "futimesat", "utimensat"),
 )
+NOTED = ("mmap", "memfd_create", "fallocate")
 
 _FORBIDDEN = (
     # Other processes' insides.
@@ -55,6 +58,9 @@ _FORBIDDEN_IOCTLS = (
     0x8902,  # SIOCSPGRP
 )
 _NEW_NAMESPACE_OR_PARENT = 0x7E028000
+_CLONE_FILES, _CLONE_THREAD = 0x400, 0x10000
+_CLOSE_RANGE_UNSHARE = 2
+_MAP_SHARED = 1
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _ACCESS_MODE = 3
 
@@ -62,6 +68,7 @@ _LOAD, _AND, _RETURN = 0x20, 0x54, 0x06
 _IF_EQUAL, _IF_ABOVE = 0x15, 0x25
 _ALLOW, _REFER, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _DENY = _FAIL | errno.EPERM
+_NOTE = _REFER | 1  # the kernel ignores the low bits, so to it this is a referral like any other
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
 _INSTRUCTION = struct.Struct("HBBI")
 
@@ -71,7 +78,7 @@ _Code = list[tuple[int, int, int, int]]
 class Filter(NamedTuple):
     referring: bytes
     refusing: bytes
-    """For a kernel that cannot refer a call."""
+    """For a kernel that cannot refer a call. Those that were only to be noted go ahead."""
 
 
 @cache
@@ -91,11 +98,15 @@ def build(
     families = [socket.AF_UNIX] if unix_sockets else []
     if network:
         families += [socket.AF_INET, socket.AF_INET6]
-    rules = {name: _answer(_DENY) for name in _FORBIDDEN}
+    rules = _metering_rules()  # first, because `mmap` is the commonest call that has a rule
+    rules |= {name: _answer(_DENY) for name in _FORBIDDEN}
     rules |= {name: _answer(_FAIL | errno.ENOSYS) for name in _ABSENT}
     rules |= {name: _choose(0, [0], _ALLOW, _REFER) for name in TUNING}
     rules["setpriority"] = _answer(_REFER)
-    rules["clone"] = _choose(0, [0], _ALLOW, _DENY, mask=_NEW_NAMESPACE_OR_PARENT)
+    # A thread must share its process's descriptors, since those are all that the supervisor reads.
+    clones = [0, _CLONE_FILES, _CLONE_FILES | _CLONE_THREAD]
+    clone_mask = _NEW_NAMESPACE_OR_PARENT | _CLONE_FILES | _CLONE_THREAD
+    rules["clone"] = _choose(0, clones, _ALLOW, _DENY, mask=clone_mask)
     rules["prctl"] = _choose(0, [linux.PR_SET_CHILD_SUBREAPER], _DENY, _ALLOW)
     rules["ioctl"] = _choose(1, list(_FORBIDDEN_IOCTLS), _DENY, _ALLOW)
     rules["socket"] = _choose(0, list(families), _ALLOW, _DENY)
@@ -126,7 +137,8 @@ def build(
         if name in known:
             code += [(_IF_EQUAL, 0, len(rule), known[name]), *rule]
     code += _answer(_ALLOW)
-    refusing = [(op, yes, no, _DENY if k == _REFER else k) for op, yes, no, k in code]
+    unreferred = {_REFER: _DENY, _NOTE: _ALLOW}
+    refusing = [(op, yes, no, unreferred.get(k, k)) for op, yes, no, k in code]
     return Filter(*(b"".join(starmap(_INSTRUCTION.pack, each)) for each in (code, refusing)))
 
 
@@ -143,6 +155,25 @@ def _load(instructions: bytes, flags: int) -> int:
     count = len(instructions) // _INSTRUCTION.size
     program = struct.pack("HP", count, linux.address_of(instructions))
     return linux.call("syscall", numbers()["seccomp"], _SET_MODE_FILTER, flags, program)
+
+
+@cache
+def can_note() -> bool:
+    """Before Linux 5.5, a call that has been referred cannot be told to go ahead."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 5)
+
+
+def _metering_rules() -> dict[str, _Code]:
+    """Keep what a program holds where the supervisor can count it."""
+    note = _NOTE if can_note() else _ALLOW
+    absent = _FAIL | errno.ENOSYS
+    return {
+        "mmap": _choose(3, [0], _ALLOW, note, mask=_MAP_SHARED),
+        "memfd_create": _answer(note),
+        "fallocate": _answer(note),
+        "memfd_secret": _answer(absent),  # its pages show in no count
+        "close_range": _choose(2, [0], _ALLOW, absent, mask=_CLOSE_RANGE_UNSHARE),
+    }
 
 
 def _early_landlock_rules(*, truncation: bool) -> dict[str, _Code]:

@@ -10,6 +10,7 @@ from remote_runtime.protocol.supervisor_side import SupervisedRun
 from runner_source import folders, processes
 from runner_source.confinement.walls import Walls
 from runner_source.processes import Process
+from runner_source.supervisor.census import Pacer
 from runner_source.supervisor.workers import Worker
 
 
@@ -36,6 +37,7 @@ class Meter:
         """Have the kernel bound what can happen between two looks."""
         limits, pid = self._limits, self._worker.pid
         in_session = self._run.start.session is not None
+        self._worker.holdings.begin()
         backstops = {
             resource.RLIMIT_CORE: 0,
             # Generous, because thread stacks and allocators reserve far more than they touch.
@@ -54,7 +56,7 @@ class Meter:
                 hard = resource.prlimit(pid, kind)[1] if in_session else value
                 resource.prlimit(pid, kind, (value, hard))
 
-    def observe(self) -> None:
+    async def observe(self) -> None:
         tree = self._worker.look()
         alive = [process for process in tree if process.alive]
         is_shell = self._run.start.language == "shell"  # the worker above it is not the program's
@@ -62,10 +64,8 @@ class Meter:
         if sum(process.threads for process in tree) > self._task_ceiling:
             self._run.exceed("processes")
 
-        memory_bytes = sum(process.resident_bytes for process in alive)
-        if len(alive) > 1 and memory_bytes > self.peak_memory_bytes:
-            # Forks share most of their pages. Counting those once is slow, so only when it tells.
-            memory_bytes = sum(map(processes.proportional_bytes, alive))
+        await self._worker.holdings.look_if_changed(tree)
+        memory_bytes = await self._memory_bytes(alive)
 
         # A child's time reaches its parent only if it is waited for, so keep our own sum as well.
         for process in tree:
@@ -80,8 +80,25 @@ class Meter:
         worker = self._worker
         self._record(worker.cpu_seconds, worker.peak_memory_bytes if self._is_first_step else 0)
 
-    def observe_disk(self, used_bytes: int) -> None:
+    def observe_disk(self, folder_bytes: int) -> None:
+        holdings = self._worker.holdings
+        used_bytes = max(folder_bytes + holdings.deleted_bytes, holdings.estimated_disk_bytes)
         self._check("disk_bytes", used_bytes - self._own_disk_bytes)
+
+    async def _memory_bytes(self, alive: list[Process]) -> int:
+        held_bytes = self._worker.holdings.memory_bytes
+        most_bytes = held_bytes + sum(process.resident_bytes for process in alive)
+        # Forks share most of their pages, and what is held may be resident too. Counting each page
+        # once is slow, so it is done only when it tells.
+        if most_bytes <= self.peak_memory_bytes or (len(alive) == 1 and not held_bytes):
+            return most_bytes
+        measure = processes.proportional if len(alive) > 1 else processes.resident
+        pacer, total_bytes, shared_bytes = Pacer(), 0, 0
+        for resident in map(measure, alive):
+            total_bytes += resident.total_bytes
+            shared_bytes += resident.shared_bytes
+            await pacer.give_way()
+        return total_bytes + max(0, held_bytes - shared_bytes)
 
     def _record(self, total_cpu_seconds: float, memory_bytes: int) -> None:
         self.cpu_seconds = max(self.cpu_seconds, total_cpu_seconds - self._earlier_cpu_seconds)

@@ -19,9 +19,8 @@ from remote_runtime.protocol.messages import MessageDecoder, MessageKind
 from remote_runtime.protocol.state import SupervisorState
 from remote_runtime.protocol.supervisor_side import SupervisedRun, SupervisorCore
 from remote_runtime.protocol.values import decode_value
-from runner_source import folders, processes
+from runner_source import folders, machine
 from runner_source.confinement.walls import Walls
-from runner_source.supervisor import holdings
 from runner_source.supervisor.forwarder import Forwarder
 from runner_source.supervisor.meter import Meter
 from runner_source.supervisor.workers import Worker, WorkerState
@@ -62,13 +61,13 @@ class Run(SupervisedRun):
 
     async def supervise(self, worker_pids: Callable[[], set[int]]) -> events.End:
         worker, meter, folder = self.worker, self._meter, self.worker.folder
-        kills_before = processes.out_of_memory_kills()
+        kills_before = machine.out_of_memory_kills()
         await self._start_program()
         if self.has_started:
             seconds = self.start.limits["wall_seconds"]
             if not await self._watch(lambda: self.state is not SupervisorState.RUNNING, seconds):
                 self.exceed("wall_seconds")
-            if worker.status == -signal.SIGKILL and processes.out_of_memory_kills() > kills_before:
+            if worker.status == -signal.SIGKILL and machine.out_of_memory_kills() > kills_before:
                 self.exceed("sandbox_memory")
 
         is_clean = is_parked = await self._interrupt() and await self._park()
@@ -151,6 +150,7 @@ class Run(SupervisedRun):
             await worker.park()
         if worker.is_ready:
             self._meter.observe_disk(await worker.folder.measure())
+            await worker.holdings.let_go_of_leftovers(worker.last_tree)
         return worker.is_ready and self.may_keep_interpreter
 
     async def _keep_folder_alone(self) -> bool:
@@ -168,7 +168,7 @@ class Run(SupervisedRun):
             if await self._until(is_over, min(rest_seconds, left_seconds)):
                 break
             began = time.thread_time()
-            self._meter.observe()
+            await self._meter.observe()
             rest_seconds = max(_LOOK_SECONDS, (time.thread_time() - began) * _REST_PER_LOOK)
             if disk_watch is None:
                 disk_watch = asyncio.ensure_future(self._watch_disk())
@@ -176,14 +176,12 @@ class Run(SupervisedRun):
         if disk_watch is not None:
             disk_watch.cancel()
         if self.state is SupervisorState.FINISHED and self.worker.is_ready:
-            self._meter.observe()
+            await self._meter.observe()
         return is_over()
 
     async def _watch_disk(self) -> None:
         while True:
             began = self._loop.time()
-            pids = [process.pid for process in self.worker.last_tree]
-            deleted_bytes = await self._loop.run_in_executor(None, holdings.deleted_bytes, pids)
-            folder_bytes = await self.worker.folder.measure(is_quiet=False)
-            self._meter.observe_disk(folder_bytes + deleted_bytes)
+            await self.worker.holdings.look(self.worker.last_tree)
+            self._meter.observe_disk(await self.worker.folder.measure(is_quiet=False))
             await asyncio.sleep(max(_DISK_LOOK_SECONDS, (self._loop.time() - began) * 2))

@@ -12,7 +12,7 @@ from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import PROTOCOL_VERSION
 from remote_runtime.protocol.supervisor_side import SupervisorCore
 from remote_runtime.protocol.wire import Wire
-from runner_source import processes
+from runner_source import machine
 from runner_source.confinement.walls import Walls
 from runner_source.supervisor.connection import Connection
 from runner_source.supervisor.run import Run
@@ -42,7 +42,7 @@ class Supervisor(SupervisorCore):
         self._workers = WorkerStock(walls, fork_server, self._finish, self._in_background)
         self._connection = Connection(self, walls.policy, self._finish)
         self._loop.set_exception_handler(self._on_fault)
-        memory_bytes = processes.memory_ceiling_bytes()
+        memory_bytes = machine.memory_ceiling_bytes()
         for_programs = max(memory_bytes - _RUNNER_BYTES, memory_bytes // 2)
         wire.send(events.Hello(PROTOCOL_VERSION, walls.names, memory_bytes, for_programs, secret))
         self._workers.restock()

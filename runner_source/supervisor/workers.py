@@ -18,6 +18,7 @@ from runner_source import processes
 from runner_source.confinement.broker import Broker
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import Notice, NoticeKind, Order, OrderKind
+from runner_source.supervisor.holdings import Holdings
 from runner_source.supervisor.run_folder import RunFolder
 from runner_source.worker import contract
 from runner_source.worker.contract import Kind
@@ -81,6 +82,8 @@ class Worker:
                 os.set_blocking(near, False)
                 pairs.append((near, far))
             self.folder = folder or RunFolder(walls.policy, number)
+            self.holdings = Holdings(walls, self.folder.path)
+            ours.callback(self.holdings.close)
             order = Order(OrderKind.FORK, number, self.folder.number, kind.node_heap_mib)
             order.send(server, [far for _, far in pairs])
             self._descriptors = ours.pop_all()
@@ -262,7 +265,8 @@ class Worker:
             self.ignore([self.control])
         for listener in listeners:
             self._descriptors.callback(self._release, listener)
-            broker = Broker(listener, self.pid, self.folder.path)
+            broker = Broker(listener, self.pid, self.folder.path, self.holdings)
+            self.holdings.note_broker()
             self._watch(listener, self._answer, broker)
         self._hear(said)
         self.waiter.notify()

@@ -47,9 +47,9 @@ def install(folder, uid):
     os.chown(packages, owner.st_uid, owner.st_gid)
 
 
-def drive(folder, uid, **settings):
+def drive(folder, uid, module="driver", **settings):
     finished = subprocess.run(
-        [folder / "bin" / "python", "-m", "isolation.driver", json.dumps(settings)],
+        [folder / "bin" / "python", "-m", f"isolation.{module}", json.dumps(settings)],
         env={"PATH": os.environ["PATH"], "HOST_VARIABLE": "secret"},
         cwd="/",
         capture_output=True,

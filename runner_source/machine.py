@@ -1,0 +1,82 @@
+"""The memory and disk of the whole machine, or of the cgroup that this sandbox is in."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+from runner_source.processes import figure, read
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+
+class Segment(NamedTuple):
+    id: int
+    creator: int
+    used_bytes: int
+
+
+def shared_memory_bytes() -> int:
+    """All that is in shared maps, memory files and any tmpfs."""
+    return (figure(read("/proc/meminfo"), b"Shmem:") or 0) * 1024
+
+
+def most_shared_memory_bytes() -> int:
+    """The most shared memory that this sandbox can be holding, since any swap may be some."""
+    machine, cgroup = read("/proc/meminfo"), read(_own_file("memory.stat"))
+    if (machine_kib := figure(machine, b"Shmem:")) is None:
+        return memory_ceiling_bytes()
+    swap_kib = (figure(machine, b"SwapTotal:") or 0) - (figure(machine, b"SwapFree:") or 0)
+    own = (figure(cgroup, label) for label in (b"total_shmem ", b"shmem "))
+    own_bytes = next((size for size in own if size is not None), machine_kib * 1024)
+    return min(machine_kib * 1024, own_bytes) + swap_kib * 1024
+
+
+def used_disk_bytes(path: str) -> int:
+    """All that is in use on the file system that holds `path`."""
+    try:
+        status = os.statvfs(path)
+    except OSError:
+        return 0
+    return (status.f_blocks - status.f_bfree) * status.f_frsize
+
+
+def system_v_segments() -> list[Segment]:
+    rows = (line.split() for line in read("/proc/sysvipc/shm").splitlines()[1:])
+    return [Segment(int(row[1]), int(row[4]), sum(map(int, row[14:16]))) for row in rows]
+
+
+def memory_ceiling_bytes() -> int:
+    """All that this sandbox has: the machine's memory, or a cgroup's ceiling if that is lower."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    texts = [read(f"{cgroup}/{name}") for cgroup in _memory_cgroups() for name in names]
+    ceilings = [int(text) for text in texts if text.strip().isdigit()]
+    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES, *ceilings])
+
+
+def out_of_memory_kills() -> int:
+    """How many processes of our cgroup the kernel has killed for want of memory."""
+    return figure(read(_own_file("memory.events", "memory.oom_control")), b"oom_kill ") or 0
+
+
+@cache
+def _own_file(*names: str) -> str:
+    """The path of the first of these in the innermost cgroup that has one, or else nothing."""
+    paths = (f"{cgroup}/{name}" for cgroup in _memory_cgroups() for name in names)
+    return next(filter(os.path.exists, paths), "")
+
+
+def _memory_cgroups() -> list[str]:
+    """The folders of our cgroup and of those above it, innermost first, for cgroups v1 and v2.
+
+    A container sees its own cgroup at the top, so the others need not exist.
+    """
+    found = []
+    for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            top = "/sys/fs/cgroup/memory" if controllers else "/sys/fs/cgroup"
+            parts = path.rstrip("/").split("/")
+            found += [top + "/".join(parts[:end]) for end in range(len(parts), 0, -1)]
+    return found
