@@ -1,25 +1,29 @@
 """Run model-written code in a sandbox, with functions that stay on the host."""
 
-from remote_runtime.abort import AbortSignal
-from remote_runtime.bindings import Bindings, CallError, Namespace, identifier_for
-from remote_runtime.configuration import ConfigurationError
-from remote_runtime.handles import RunHandle
-from remote_runtime.host.calls import on_host_thread
-from remote_runtime.host.uploads import Files
-from remote_runtime.limits import Limits
-from remote_runtime.protocol.endings import ErrorKind, Phase
-from remote_runtime.results import (
-    CallRecord,
-    LogEntry,
-    RunError,
-    RunFailedError,
-    RunResult,
-    Usage,
-)
-from remote_runtime.runtime import Runtime
-from remote_runtime.session import RuntimeClosedError, Session
-from remote_runtime.stats import RuntimeStats
-from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession
+# The names are imported when one is first used. The command begins by importing this package, and
+# could not otherwise handle Ctrl-C until the whole library had loaded.
+TYPE_CHECKING = False  # type checkers take it as true, and `typing` is slow to import
+if TYPE_CHECKING:
+    from remote_runtime.abort import AbortSignal
+    from remote_runtime.bindings import Bindings, CallError, Namespace, identifier_for
+    from remote_runtime.configuration import ConfigurationError
+    from remote_runtime.handles import RunHandle
+    from remote_runtime.host.calls import on_host_thread
+    from remote_runtime.host.uploads import Files
+    from remote_runtime.limits import Limits
+    from remote_runtime.protocol.endings import ErrorKind, Phase
+    from remote_runtime.results import (
+        CallRecord,
+        LogEntry,
+        RunError,
+        RunFailedError,
+        RunResult,
+        Usage,
+    )
+    from remote_runtime.runtime import Runtime
+    from remote_runtime.session import RuntimeClosedError, Session
+    from remote_runtime.stats import RuntimeStats
+    from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession
 
 __all__ = [
     "AbortSignal",
@@ -48,3 +52,40 @@ __all__ = [
     "identifier_for",
     "on_host_thread",
 ]
+
+_NAMES_BY_MODULE = {
+    "abort": ["AbortSignal"],
+    "bindings": ["Bindings", "CallError", "Namespace", "identifier_for"],
+    "configuration": ["ConfigurationError"],
+    "handles": ["RunHandle"],
+    "host.calls": ["on_host_thread"],
+    "host.uploads": ["Files"],
+    "limits": ["Limits"],
+    "protocol.endings": ["ErrorKind", "Phase"],
+    "results": ["CallRecord", "LogEntry", "RunError", "RunFailedError", "RunResult", "Usage"],
+    "runtime": ["Runtime"],
+    "session": ["RuntimeClosedError", "Session"],
+    "stats": ["RuntimeStats"],
+    "sync": ["SyncRunHandle", "SyncRuntime", "SyncSession"],
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        # Other names load nothing, since `from remote_runtime import a_module` asks here first.
+        if name in ("ownership", "providers"):
+            return import_module(f"{__name__}.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        for module, names in _NAMES_BY_MODULE.items():
+            home = import_module(f"{__name__}.{module}")
+            globals().update({each: getattr(home, each) for each in names})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

@@ -1,4 +1,7 @@
-from remote_runtime.cli import main
-
 if __name__ == "__main__":
-    main()
+    try:
+        from remote_runtime.cli import main
+
+        main()
+    except KeyboardInterrupt:  # it came before `main` could catch it
+        raise SystemExit(130) from None

@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -120,3 +122,36 @@ def test_preload_imports_before_the_program():
     code = "import sys; [name in sys.modules for name in ('wave', 'shelve', 'sched', 'netrc')]"
     finished = run("-c", code, "--preload", "wave,shelve", "--preload", "sched")
     assert json.loads(finished.stdout) == [True, True, True, False]
+
+
+def test_a_replaced_file_keeps_its_permissions_but_not_set_user_id():
+    before = {"out/private": 0o600, "out/sub/script": 0o4755, "out/shared": 0o666}
+    make(dict.fromkeys(before, "old"))
+    for name, mode in before.items():
+        os.chmod(name, mode)
+    code = "#!/bin/sh\nmkdir sub; printf new | tee private sub/script shared fresh"
+
+    assert run("-c", code, "--out", "out", umask=0o022).returncode == 0
+
+    assert set(contents("out").values()) == {"new"}
+    modes = [os.stat(name).st_mode & 0o7777 for name in [*before, "out/fresh"]]
+    assert modes == [0o600, 0o755, 0o666, 0o644]
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or sys.platform != "linux", reason="needs root on Linux")
+def test_a_replaced_file_keeps_its_owner_and_access_list():
+    make({"out/a.txt": "old"})
+    os.chown("out/a.txt", 1234, 5678)
+    # Linux's form of: the owner may write, user 4321 may read, and the group and others nothing.
+    entries = [(1, 6, -1), (2, 4, 4321), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr("out/a.txt", "system.posix_acl_access", access)
+    except OSError:
+        pytest.skip("this file system has no access lists")
+
+    run("-c", WRITES, "--out", "out")
+
+    found = os.stat("out/a.txt")
+    assert (contents("out")["a.txt"], found.st_uid, found.st_gid) == ("1", 1234, 5678)
+    assert os.getxattr("out/a.txt", "system.posix_acl_access") == access

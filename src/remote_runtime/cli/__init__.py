@@ -1,15 +1,17 @@
-"""The `remote-runtime` command."""
+"""The `remote-runtime` command.
 
-import sys
-
-from remote_runtime.cli.signals import Interrupted, raising_interrupted
+Nothing is imported until `main` is under way, since until then Ctrl-C prints a traceback.
+"""
 
 
 def main() -> None:
     try:
-        with raising_interrupted():
-            from remote_runtime.cli.app import app
+        from remote_runtime.cli.signals import exit_on_signals, unwinding_on_signals
 
+        exit_on_signals()
+        from remote_runtime.cli.app import app
+
+        with unwinding_on_signals():
             app(prog_name="remote-runtime")
-    except Interrupted as interruption:
-        sys.exit(interruption.status)
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -12,7 +12,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from remote_runtime import ConfigurationError
-from remote_runtime.cli.status import MISUSE, status_after_signal
+from remote_runtime.cli.signals import status_after_signal
+from remote_runtime.cli.status import MISUSE
 
 
 def mcp(

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from remote_runtime import RunResult
 from remote_runtime.cli.display import Display
+from remote_runtime.cli.permissions import copy_permissions
 from remote_runtime.cli.status import MisuseError
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -22,7 +23,7 @@ def prepare_folder(path: str) -> str:
     try:
         with suppress(FileExistsError):  # opening it says better what is wrong
             os.makedirs(path)
-        with _opened(path, _FOLDER) as folder, _draft(folder, b""):
+        with _opened(path, _FOLDER) as folder, _draft(folder, b"", 0o600):
             return path
     except OSError as error:
         raise MisuseError(f"--out: cannot write to {path!r}: {error.strerror}") from None
@@ -86,39 +87,46 @@ def _write(root: str, name: str, data: bytes) -> None:
     with ExitStack() as stack:
         folder = stack.enter_context(_opened(root, _FOLDER))
         for parent in parents:
-            _refuse_link(parent, folder)
+            _existing(parent, folder)
             with suppress(FileExistsError):
                 os.mkdir(parent, dir_fd=folder)
             folder = stack.enter_context(_opened(parent, _FOLDER | os.O_NOFOLLOW, folder))
-        _refuse_link(last, folder)
+        old = _existing(last, folder)
         # Renamed into place, so a full disk or a hard link cannot spoil an existing file.
-        with _draft(folder, data) as draft:
+        # A replacement starts private, since whoever opened it early could go on reading it.
+        with _draft(folder, data, 0o666 if old is None else 0o600) as (draft, descriptor):
+            if old is not None:
+                copy_permissions(os.path.join(root, name), old, descriptor)
             os.replace(draft, last, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def _refuse_link(name: str, folder: int) -> None:
-    with suppress(FileNotFoundError):
-        mode = os.lstat(name, dir_fd=folder).st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            raise OSError(errno.EEXIST, "a link or a special file is in the way")
+def _existing(name: str, folder: int) -> os.stat_result | None:
+    """The file or folder of this name, if there is one. Anything else is refused."""
+    try:
+        found = os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+    if not (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)):
+        raise OSError(errno.EEXIST, "a link or a special file is in the way")
+    return found
 
 
 @contextmanager
-def _draft(folder: int, data: bytes) -> Iterator[str]:
+def _draft(folder: int, data: bytes, mode: int) -> Iterator[tuple[str, int]]:
     name = f".remote-runtime-{secrets.token_hex(8)}"
-    with _opened(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor:
+    with _opened(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder, mode) as descriptor:
         try:
             with open(descriptor, "wb", closefd=False) as file:
                 file.write(data)
-            yield name
+            yield name, descriptor
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
 
 
 @contextmanager
-def _opened(path: str, flags: int, folder: int | None = None) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666, dir_fd=folder)
+def _opened(path: str, flags: int, folder: int | None = None, mode: int = 0o666) -> Iterator[int]:
+    descriptor = os.open(path, flags, mode, dir_fd=folder)
     try:
         yield descriptor
     finally:

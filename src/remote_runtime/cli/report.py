@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from remote_runtime import ConfigurationError
 from remote_runtime.cli.display import Display
-from remote_runtime.cli.signals import Stop
 from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError
+from remote_runtime.cli.stop import Stop
 from remote_runtime.cli.streams import Stream, claim_streams
 from remote_runtime.ownership import LedgerError
 

@@ -9,9 +9,9 @@ from remote_runtime.cli.display import Display
 from remote_runtime.cli.inputs import files_from
 from remote_runtime.cli.outputs import deliver, prepare_folder
 from remote_runtime.cli.settings import env_from, limits_from, read_only_from
-from remote_runtime.cli.signals import Stop
 from remote_runtime.cli.source import read_program
 from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError, status_of
+from remote_runtime.cli.stop import Stop
 from remote_runtime.cli.streams import claim_streams
 from remote_runtime.cli.tools import load_tools
 

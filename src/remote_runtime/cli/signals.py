@@ -1,64 +1,70 @@
-"""Ctrl-C and its kin: an exception while there is nothing to clean up, an abort after that."""
+"""Ctrl-C and its kin. This imports none of the library, so that it can act before that loads."""
 
 import os
 import signal
-import time
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-
-from remote_runtime import AbortSignal
-from remote_runtime.cli.status import status_after_signal
-
-# An impatient double press, or `timeout` signalling both us and our group, must not skip cleanup.
-_PATIENCE_SECONDS = 3
+from contextlib import contextmanager
 
 
-class Interrupted(BaseException):
-    def __init__(self, number: int) -> None:
-        self.status = status_after_signal(number)
+class _Interrupted(BaseException):
+    pass
 
 
-def raising_interrupted() -> AbstractContextManager[None]:
-    def interrupt(number: int) -> None:
-        raise Interrupted(number)
-
-    return _handling(interrupt)
+def status_after_signal(number: int) -> int:
+    return 128 + number
 
 
-class Stop:
-    """Why the command is ending early, if it is. The first reason counts."""
-
-    def __init__(self) -> None:
-        self.signal = AbortSignal()
-        self.status: int | None = None
-        self.explanation: str | None = None
-        self._signalled_at: float | None = None
-
-    def request(self, status: int, explanation: str | None) -> None:
-        if self.status is None:
-            self.status, self.explanation = status, explanation
-            self.signal.abort(explanation)
-
-    def on_signals(self) -> AbstractContextManager[None]:
-        return _handling(self._handle)
-
-    def _handle(self, number: int) -> None:
-        status = status_after_signal(number)
-        if self._signalled_at is None:
-            self._signalled_at = time.monotonic()
-            self.request(status, f"stopped by {signal.Signals(number).name}")
-        elif time.monotonic() - self._signalled_at > _PATIENCE_SECONDS:
-            os._exit(status)
+def exit_on_signals() -> None:
+    """For the command's start and end, when there is nothing to clean up."""
+    for number in _stopping_signals():
+        signal.signal(number, lambda got, _: os._exit(status_after_signal(got)))
 
 
 @contextmanager
-def _handling(handler: Callable[[int], None]) -> Iterator[None]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
-        numbers.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda got, _: handler(got)) for number in numbers}
+def unwinding_on_signals() -> Iterator[None]:
+    """Raise an exception at a signal, so that cleanup runs, and then exit with its status."""
+    status: int | None = None
+
+    def interrupt(number: int) -> None:
+        nonlocal status
+        status = status or status_after_signal(number)
+        raise _Interrupted
+
+    def on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+        # Python would print an exception that was raised in a finalizer, and then carry on.
+        if status is not None and isinstance(unraisable.exc_value, _Interrupted):
+            os._exit(status)
+        earlier_hook(unraisable)
+
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, on_unraisable
+    try:
+        with handling_signals(interrupt):
+            yield
+    except BaseException:
+        # Its class says nothing: an import that is interrupted may raise another in its place.
+        if status is None:
+            raise
+    finally:
+        sys.unraisablehook = earlier_hook
+    if status is not None:
+        sys.exit(status)
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    earlier = {
+        number: signal.signal(number, lambda got, _: handler(got)) for number in _stopping_signals()
+    }
     try:
         yield
     finally:
         for number, restored in earlier.items():
             signal.signal(number, restored)
+
+
+def _stopping_signals() -> list[signal.Signals]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    return numbers

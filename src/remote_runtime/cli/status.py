@@ -18,7 +18,3 @@ def status_of(result: RunResult) -> int:
     if result.error.kind is ErrorKind.INPUT_LIMIT:
         return MISUSE
     return PROGRAM_FAILED if result.error.phase is Phase.PROGRAM else INFRASTRUCTURE_FAILED
-
-
-def status_after_signal(number: int) -> int:
-    return 128 + number

@@ -9,8 +9,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from remote_runtime.cli.signals import Stop
-from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, status_after_signal
+from remote_runtime.cli.signals import status_after_signal
+from remote_runtime.cli.status import INFRASTRUCTURE_FAILED
+from remote_runtime.cli.stop import Stop
 
 # Every control character but tab and newline. C1 too: U+009B alone opens an escape sequence.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
