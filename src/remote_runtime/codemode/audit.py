@@ -7,11 +7,14 @@ import logging
 import os
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from itertools import islice
 from typing import Literal
 
 from pydantic import BaseModel
 
 from remote_runtime import ConfigurationError
+from remote_runtime.codemode.audit_file import append_line, opened
+from remote_runtime.codemode.workload import checkpoint, is_large, leave_loop
 
 
 class AuditEvent(BaseModel):
@@ -49,9 +52,10 @@ class Auditor:
             self._deliver = target
             return
         self._path = os.path.abspath(os.path.expanduser(target))
-        self._deliver = lambda record: self._append(record.model_dump_json().encode() + b"\n")
+        self._deliver = lambda record: append_line(self._path, record.model_dump_json().encode())
         try:
-            self._append(b"")
+            with opened(self._path):
+                pass
         except OSError as error:
             raise ConfigurationError(
                 f"audit: cannot write {self._path}: {error.strerror}"
@@ -64,16 +68,15 @@ class Auditor:
         except Exception:  # the run has happened, so its result must still be returned
             logging.getLogger("remote_runtime").exception("An audit record was lost: %r", record)
 
-    def _append(self, line: bytes) -> None:
-        # Opened each time, so that the file can be rotated. One write keeps processes' lines apart.
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            while line:
-                line = line[os.write(descriptor, line) :]
-        finally:
-            os.close(descriptor)
-
 
 def digest(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=bytes.hex)
-    return hashlib.sha256(text.encode()).hexdigest()
+    encoder = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=bytes.hex)
+    if not is_large(value):
+        return hashlib.sha256(encoder.encode(value).encode()).hexdigest()
+    # The same text in pieces, since `encode` would hold the GIL throughout.
+    leave_loop()
+    hashed, pieces = hashlib.sha256(), encoder.iterencode(value)
+    while text := "".join(islice(pieces, 1000)):
+        checkpoint()
+        hashed.update(text.encode())
+    return hashed.hexdigest()

@@ -3,15 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from remote_runtime import identifier_for
 from remote_runtime.codemode import stubs
-from remote_runtime.codemode.errors import ToolError, nearest
+from remote_runtime.codemode.errors import ToolError
+from remote_runtime.codemode.functions import FunctionSource
 from remote_runtime.codemode.policy import Policy, check_patterns, permits
-from remote_runtime.codemode.ranking import Index
+from remote_runtime.codemode.ranking import Index, nearest
 from remote_runtime.codemode.sources import Tool, ToolSource
 
 _RETRY_SECONDS = 2
@@ -38,11 +42,12 @@ class Entry:
             schema = stubs.resolve(schema, schema["$ref"]) or {}
         properties = schema.get("properties")
         properties = properties if isinstance(properties, Mapping) else {}
+        required = stubs.required_in(schema)
         self.parameters = {
             spelled: Parameter(
                 name,
                 properties[name] if isinstance(properties[name], Mapping) else {},
-                name in stubs.required_in(schema),
+                name in required,
             )
             for spelled, name in aliases(properties, f"parameters of {self.name}").items()
         }
@@ -52,7 +57,7 @@ class Entry:
 
     @property
     def summary(self) -> dict[str, str]:
-        return {"name": self.name, "description": self.tool.description.partition("\n")[0][:200]}
+        return {"name": self.name, "description": self.tool.description[:200].partition("\n")[0]}
 
 
 class Server:
@@ -71,17 +76,22 @@ class Server:
     def is_available(self) -> bool:
         return self._revision is not None and self.failure is None
 
-    def adopt(self, tools: Iterable[Tool]) -> None:
-        """Raises `ValueError` if two names would be spelled alike."""
+    @property
+    def is_up_to_date(self) -> bool:
+        return self._revision == self.source.revision and self.failure is None
+
+    def entries_for(self, tools: Iterable[Tool]) -> tuple[dict[str, Entry], set[str]]:
+        """Its `entries` and `hidden`. Raises `ValueError` if two names would be spelled alike."""
         tools = list(tools)
         spellings = aliases([tool.name for tool in tools], f"tools of {self.name}")
         named = dict(zip(spellings, tools, strict=True))
-        self.hidden = {alias for alias, tool in named.items() if not self.permits(tool.name)}
-        self.entries = {
+        hidden = {alias for alias, tool in named.items() if not self.permits(tool.name)}
+        entries = {
             alias: Entry(self.alias, alias, tool)
             for alias, tool in named.items()
-            if alias not in self.hidden
+            if alias not in hidden
         }
+        return entries, hidden
 
     def permits(self, tool: str) -> bool:
         tools = (tool, identifier_for(tool, is_global=False))
@@ -95,10 +105,10 @@ class Server:
         is_due = self._revision != self.source.revision or (
             self.failure is not None and time.monotonic() - self._loaded_at > _RETRY_SECONDS
         )
-        if is_due and (self._loading is None or self._loading.done()):
+        if is_due and not _is_under_way(self._loading):
             self._loading = asyncio.create_task(self._load())
             self._asked_at = time.monotonic()
-        if self._loading is None or self._loading.done():
+        if self._loading is None or not _is_under_way(self._loading):
             return
         if is_needed:
             await asyncio.wait([self._loading])
@@ -108,7 +118,7 @@ class Server:
             await asyncio.wait([self._loading], timeout=max(seconds_left, 0))
 
     async def aclose(self) -> None:
-        if self._loading is not None and not self._loading.done():
+        if self._loading is not None and _is_under_way(self._loading):
             self._loading.cancel()
             await asyncio.wait([self._loading])
         await self.source.aclose()
@@ -116,12 +126,20 @@ class Server:
     async def _load(self) -> None:
         revision = self.source.revision
         try:
-            self.adopt(await self.source.tools())
+            tools = await self.source.tools()
+            self.entries, self.hidden = await asyncio.to_thread(self._prepare, tools)
             self.failure = None
         except Exception as error:
             logging.getLogger("remote_runtime").warning("%s is unavailable: %r", self.name, error)
             self.entries, self.failure = {}, error
         self._revision, self._loaded_at = revision, time.monotonic()
+
+    def _prepare(self, tools: Iterable[Tool]) -> tuple[dict[str, Entry], set[str]]:
+        if not isinstance(self.source, FunctionSource):
+            # The first check would otherwise import it on the event loop. That reports a failure.
+            with suppress(ImportError):
+                import_module("remote_runtime.codemode.schema_check")
+        return self.entries_for(tools)
 
 
 class Catalogue:
@@ -133,6 +151,7 @@ class Catalogue:
         check_patterns(policy, [*sources, *self.servers])
         self._indexed: list[dict[str, Entry]] = []
         self._index: Index[Entry] = Index([])
+        self._indexing: asyncio.Task[None] | None = None
 
     def server(self, name: str) -> Server:
         if (server := self.servers.get(identifier_for(name[:200]))) is None:
@@ -140,24 +159,42 @@ class Catalogue:
             raise ToolError(f"there is no server {name!r:.200}", code="unknown-tool", nearest=close)
         return server
 
-    async def entries(self) -> list[Entry]:
-        await self._ready()
-        return [entry for server in self.servers.values() for entry in server.entries.values()]
+    async def ready(self) -> None:
+        due = [server for server in self.servers.values() if not server.is_up_to_date]
+        await asyncio.gather(*(server.ready(is_needed=False) for server in due))
 
-    async def find(self, query: str, limit: int) -> list[Entry]:
-        await self._ready()
-        current = [server.entries for server in self.servers.values()]
-        if [*map(id, current)] != [*map(id, self._indexed)]:
-            entries = [entry for table in current for entry in table.values()]
-            self._indexed = current
-            self._index = Index(
-                (entry, entry.name, " ".join([entry.tool.description, *entry.parameters]))
-                for entry in entries
-            )
-        return self._index.find(query, limit)
+    def entries(self) -> Iterator[Entry]:
+        return chain.from_iterable([server.entries.values() for server in self.servers.values()])
 
-    async def _ready(self) -> None:
-        await asyncio.gather(*(s.ready(is_needed=False) for s in self.servers.values()))
+    async def index(self) -> Index[Entry]:
+        """All runs wait for one task to build it, which goes on if any of them is cancelled."""
+        await self.ready()
+        while [id(s.entries) for s in self.servers.values()] != [*map(id, self._indexed)]:
+            if self._indexing is None or not _is_under_way(self._indexing):
+                self._indexing = asyncio.create_task(self._build_index())
+            await asyncio.shield(self._indexing)
+        return self._index
+
+    async def aclose(self) -> None:
+        if self._indexing is not None and _is_under_way(self._indexing):
+            await asyncio.wait([self._indexing])
+        closings = (server.aclose() for server in self.servers.values())
+        for error in filter(None, await asyncio.gather(*closings, return_exceptions=True)):
+            raise error
+
+    async def _build_index(self) -> None:
+        tables = [server.entries for server in self.servers.values()]
+        documents = (
+            (entry, entry.name, " ".join([*entry.parameters, entry.tool.description]))
+            for table in tables
+            for entry in table.values()
+        )
+        self._index, self._indexed = await asyncio.to_thread(Index, documents), tables
+
+
+def _is_under_way(task: asyncio.Task[None] | None) -> bool:
+    """A task of another event loop cannot be waited for, and may never end."""
+    return task is not None and not task.done() and task.get_loop() is asyncio.get_running_loop()
 
 
 def aliases(names: Iterable[str], what: str, *, is_global: bool = False) -> dict[str, str]:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 
 from remote_runtime import CallError
+from remote_runtime.codemode.known_secrets import start_without
 
 _SHOWN_CHARS = 2000
-_SHORTEST_SECRET = 4
 _SENSITIVE = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in (
@@ -16,7 +15,8 @@ _SENSITIVE = [
         (r"\b(bearer|basic)\s+[\w.~+/=-]{8,}", r"\1 [secret]"),
         (
             r"(key|token|secret|passw(?:or)?d|pwd|credentials?|authorization|cookie)"
-            r"(['\"]?\s{0,3}[=:]\s{0,3})(?!bearer |basic )(\"[^\"]*\"|'[^']*'|[^\s,;&]+)",
+            r"(['\"]?\s{0,3}[=:]\s{0,3})(?!bearer |basic )"
+            r"(\"[^\"]*\"?|'[^']*'?|[^\s,;&]+)",  # the closing quote may have been cut off
             r"\1\2[secret]",
         ),
         (r"[\w.+-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63})*", "[address]"),
@@ -59,16 +59,9 @@ class ToolError(CallError):
         self._reason = message
 
 
-def nearest(name: str, known: Iterable[str]) -> list[str]:
-    return get_close_matches(name[:200], list(known))
-
-
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Remove these secrets, and whatever looks like a credential, an address or a host's path."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[secret]")
-    text = text[: 2 * _SHOWN_CHARS]  # the second cut drops whatever this one split
+    text = start_without(text, secrets)
     for pattern, replacement in _SENSITIVE:
         text = pattern.sub(replacement, text)
     return text[:_SHOWN_CHARS]

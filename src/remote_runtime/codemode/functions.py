@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, TypeAdapter, create_model
 
 from remote_runtime import on_host_thread
+from remote_runtime.codemode.conversion import Converter
 from remote_runtime.codemode.sources import Tool, ToolSource
 
 Functions = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
@@ -29,11 +30,7 @@ class FunctionSource(ToolSource):
         return self.listed
 
     def check(self, tool: Tool, arguments: dict[str, Any]) -> list[str]:
-        try:
-            self._functions[tool.name].model.model_validate(arguments)
-        except ValidationError as error:
-            return [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
-        return []
+        return self._functions[tool.name].converter.problems_with(arguments)
 
     def resolve(self, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
         return self._functions[tool.name].resolve(arguments)
@@ -65,18 +62,19 @@ class _Function:
             for place, parameter in enumerate(self._parameters)
         }
         config = ConfigDict(extra="allow" if takes_more else "forbid")
-        self.model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
+        model = create_model("Arguments", __config__=config, **fields)
+        self.converter = Converter(model)
         output = None
         if signature.return_annotation is not signature.empty:
             with suppress(Exception):  # it only serves the stubs
                 output = TypeAdapter(signature.return_annotation).json_schema(mode="serialization")
         description = (docstring.description or "").strip()
         self.tool = Tool(
-            name, description, input_schema=self.model.model_json_schema(), output_schema=output
+            name, description, input_schema=model.model_json_schema(), output_schema=output
         )
 
     def resolve(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        checked = self.model.model_validate(arguments)
+        checked = self.converter.convert(arguments)
         named = {p.name: getattr(checked, f"field_{n}") for n, p in enumerate(self._parameters)}
         return {**(checked.model_extra or {}), **named}
 

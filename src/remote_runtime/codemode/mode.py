@@ -81,6 +81,7 @@ class CodeMode:
             stash=Stash(stash or StashLimits()),
             secrets=[*secrets, *plugin_secrets],
             resource_bytes=resource_bytes,
+            is_audited=audit is not None,
         )
         self._runtime, self._owns_runtime = runtime or Runtime(), runtime is None
         if self._shared.groups and self._runtime.network:
@@ -132,13 +133,13 @@ class CodeMode:
     async def stubs(self, language: str = "python", names: Collection[str] = ("*",)) -> str:
         """Typed declarations, for a prompt, of the tools that match these patterns."""
         patterns = [names] if isinstance(names, str) else names
-        entries = await self._shared.catalogue.entries()
+        await self._shared.catalogue.ready()
         chosen = (
             entry
-            for entry in entries
+            for entry in self._shared.catalogue.entries()
             if any(name == entry.server or fnmatchcase(entry.name, name) for name in patterns)
         )
-        return stubs.render(chosen, _checked(language))
+        return await asyncio.to_thread(stubs.render, chosen, _checked(language))
 
     async def aclose(self) -> None:
         self._shared.is_closed = True
@@ -147,9 +148,7 @@ class CodeMode:
                 await self._runtime.aclose()
         finally:
             self._shared.stash.clear()
-            closings = (server.aclose() for server in self._shared.catalogue.servers.values())
-            for error in filter(None, await asyncio.gather(*closings, return_exceptions=True)):
-                raise error
+            await self._shared.catalogue.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -244,7 +243,7 @@ def _catalogue_of(sources: Mapping[str, ToolSource], policy: Policy) -> Catalogu
             if server.alias in _OWN_NAMES:
                 raise ValueError(f"programs have a {server.alias} already; rename that server")
             if isinstance(server.source, FunctionSource):  # known now, so refused now
-                server.adopt(server.source.listed)
+                server.entries_for(server.source.listed)
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
     return catalogue

@@ -4,12 +4,9 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from itertools import islice
 from typing import Any
 
 from remote_runtime.codemode.errors import ToolError
-
-_PROBLEMS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -47,25 +44,20 @@ class ToolSource(ABC):
         """The names are the source's own, and the arguments have come from `resolve`."""
 
     def check(self, tool: Tool, arguments: dict[str, Any]) -> list[str]:
-        """Return what is wrong with the arguments."""
+        """Return what is wrong with the arguments, as far as can be told cheaply.
+
+        For large or costly arguments, this and `resolve` are called on a thread.
+        """
         try:
-            from jsonschema.validators import validator_for
-            from referencing import Registry
+            from remote_runtime.codemode.schema_check import problems_with
         except ImportError:
             raise ImportError("code mode needs: pip install 'remote-runtime[codemode]'") from None
 
-        schema = dict(tool.input_schema)
         try:
-            # With a registry of its own, it never fetches a remote `$ref`.
-            validator = validator_for(schema)(schema, registry=Registry())
-            errors = list(islice(validator.iter_errors(arguments), _PROBLEMS_SHOWN))
+            return problems_with(arguments, tool.input_schema)
         except Exception as error:
             logging.getLogger("remote_runtime").warning("Bad schema for %s: %r", tool.name, error)
             return ["the tool's own schema is invalid, so its arguments cannot be checked"]
-        return [
-            f"{'.'.join(map(str, error.absolute_path))}: {error.message[-200:]}".removeprefix(": ")
-            for error in errors
-        ]
 
     def resolve(self, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
         """Turn valid arguments into what the tool will get, which is what must be approved."""

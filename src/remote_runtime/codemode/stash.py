@@ -1,17 +1,19 @@
 """Values that a client's programs keep between runs, on the host."""
 
-import asyncio
-import marshal
+import math
 import re
+import threading
+import time
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from remote_runtime.codemode.errors import ToolError
+from remote_runtime.codemode.packing import Packed
 from remote_runtime.codemode.policy import Membership
 
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_LONGEST_WAIT_SECONDS = 24 * 3600
 
 
 class StashLimits(BaseModel):
@@ -27,60 +29,70 @@ class StashLimits(BaseModel):
 
 @dataclass(frozen=True)
 class _Item:
-    data: bytes
-    """Marshalled here from plain data, which makes it compact and gives it an exact size."""
+    value: Packed
     group: str | None
-    expiry: asyncio.TimerHandle
+    expires_at: float
 
 
 class Stash:
+    """It belongs to no event loop: each use checks deadlines, and a thread frees what is unused."""
+
     def __init__(self, limits: StashLimits) -> None:
         self._limits = limits
         self._shelves: dict[str | None, dict[str, _Item]] = {}
+        self._lock = threading.Lock()
+        self._sweeper: threading.Timer | None = None
+        self._sweep_at = math.inf
 
     def put(
-        self, client: str | None, member: Membership, key: str, value: Any, seconds: float | None
+        self, client: str | None, member: Membership, key: str, value: Packed, seconds: float | None
     ) -> None:
-        limits, data = self._limits, marshal.dumps(value)
-        if seconds is not None and (type(seconds) not in (int, float) or seconds <= 0):
+        limits, size = self._limits, len(value.data)
+        if seconds is not None and (type(seconds) not in (int, float) or not seconds > 0):
             raise ToolError("seconds must be a positive number", code="invalid-arguments")
-        self._to_change(client, member, key)
-        others = [item for name, item in self._shelves.get(client, {}).items() if name != key]
-        for is_over, problem in (
-            (len(data) > limits.value_bytes, f"a value may have {limits.value_bytes} bytes"),
-            (len(others) >= limits.keys, f"it may have {limits.keys} keys; delete some"),
-            (
-                len(data) + sum(len(item.data) for item in others) > limits.total_bytes,
-                f"it may hold {limits.total_bytes} bytes in all; delete some keys",
-            ),
-        ):
-            if is_over:
-                raise ToolError(f"the stash cannot take this: {problem}", code="stash-full")
-        self._drop(client, key)
-        lifetime = min(seconds or limits.seconds, limits.seconds)
-        expiry = asyncio.get_running_loop().call_later(lifetime, self._drop, client, key)
-        self._shelves.setdefault(client, {})[key] = _Item(data, member.group, expiry)
+        with self._lock:
+            self._to_change(client, member, key)
+            others = [item for name, item in self._shelf(client).items() if name != key]
+            for is_over, problem in (
+                (size > limits.value_bytes, f"a value may have {limits.value_bytes} bytes"),
+                (len(others) >= limits.keys, f"it may have {limits.keys} keys; delete some"),
+                (
+                    size + sum(len(item.value.data) for item in others) > limits.total_bytes,
+                    f"it may hold {limits.total_bytes} bytes in all; delete some keys",
+                ),
+            ):
+                if is_over:
+                    raise ToolError(f"the stash cannot take this: {problem}", code="stash-full")
+            expires_at = time.monotonic() + min(seconds or limits.seconds, limits.seconds)
+            self._shelves.setdefault(client, {})[key] = _Item(value, member.group, expires_at)
+            self._sweep_by(expires_at)
 
-    def get(self, client: str | None, member: Membership, key: str) -> object:
-        if (item := self._find(client, key)) is None:
-            return None
+    def get(self, client: str | None, member: Membership, key: str) -> Packed | None:
+        with self._lock:
+            if (item := self._find(client, key)) is None:
+                return None
         member.join(item.group, "that key")
-        return marshal.loads(item.data)
+        return item.value
 
     def delete(self, client: str | None, member: Membership, key: str) -> bool:
-        item = self._to_change(client, member, key)
-        self._drop(client, key)
-        return item is not None
+        with self._lock:
+            if self._to_change(client, member, key) is None:
+                return False
+            del self._shelves[client][key]
+            return True
 
     def keys(self, client: str | None, member: Membership) -> list[str]:
         """A key's name is data too, so a strict group's are shown only inside it."""
-        shelf = self._shelves.get(client, {})
-        return sorted(key for key, item in shelf.items() if item.group in (None, member.group))
+        with self._lock:
+            shelf = self._shelf(client)
+            return sorted(key for key, item in shelf.items() if item.group in (None, member.group))
 
     def clear(self) -> None:
-        for client, shelf in list(self._shelves.items()):
-            for key in list(shelf):
-                self._drop(client, key)
+        with self._lock:
+            self._shelves.clear()
+            if self._sweeper is not None:
+                self._sweeper.cancel()
+            self._sweeper, self._sweep_at = None, math.inf
 
     def _to_change(self, client: str | None, member: Membership, key: str) -> _Item | None:
         """Changing a key from another side of a group's wall would be a way to signal across it."""
@@ -96,10 +108,37 @@ class Stash:
                 "or digit",
                 code="invalid-arguments",
             )
-        return self._shelves.get(client, {}).get(key)
+        return self._shelf(client).get(key)
 
-    def _drop(self, client: str | None, key: str) -> None:
-        if (item := self._shelves.get(client, {}).pop(key, None)) is not None:
-            item.expiry.cancel()
-            if not self._shelves[client]:
-                del self._shelves[client]
+    def _shelf(self, client: str | None) -> dict[str, _Item]:
+        """The client's items, after dropping those that have expired."""
+        shelf, now = self._shelves.get(client, {}), time.monotonic()
+        for key in [key for key, item in shelf.items() if item.expires_at <= now]:
+            del shelf[key]
+        if not shelf:
+            self._shelves.pop(client, None)
+        return shelf
+
+    def _sweep_by(self, deadline: float) -> None:
+        # On whole seconds, so that no program can cause more than one sweep a second.
+        now = time.monotonic()
+        deadline = math.ceil(min(deadline, now + _LONGEST_WAIT_SECONDS))
+        if self._sweeper is not None:
+            if self._sweep_at <= deadline and self._sweeper.is_alive():  # a fork leaves it dead
+                return
+            self._sweeper.cancel()
+        self._sweep_at = min(self._sweep_at, deadline)
+        self._sweeper = threading.Timer(self._sweep_at - now, self._sweep)
+        self._sweeper.name, self._sweeper.daemon = "remote-runtime-stash", True
+        self._sweeper.start()
+
+    def _sweep(self) -> None:
+        with self._lock:
+            if self._sweeper is not threading.current_thread():  # it was replaced as it fired
+                return
+            self._sweeper, self._sweep_at = None, math.inf
+            clients = list(self._shelves)
+        for client in clients:
+            with self._lock:  # for one client at a time, since an event loop may be waiting
+                if shelf := self._shelf(client):
+                    self._sweep_by(min(item.expires_at for item in shelf.values()))

@@ -1,13 +1,15 @@
 """One run's way to the tools, resources and stash: checked, budgeted, redacted and audited."""
 
+import asyncio
 import codecs
 import copy
 import functools
 import inspect
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -18,10 +20,14 @@ from remote_runtime.codemode.audit import AuditEvent, digest
 from remote_runtime.codemode.catalogue import Catalogue, Server
 from remote_runtime.codemode.discovery import Discovery
 from remote_runtime.codemode.errors import ToolError, redact
+from remote_runtime.codemode.packing import pack, unpack
 from remote_runtime.codemode.policy import Membership, Policy, ToolCall
+from remote_runtime.codemode.sources import Resource
 from remote_runtime.codemode.stash import Stash
+from remote_runtime.codemode.workload import Budget, Workload, checkpoint, is_large, leave_loop
 
 _logger = logging.getLogger("remote_runtime")
+_MOST_ARGUMENTS = 1000
 
 
 @dataclass
@@ -34,6 +40,7 @@ class Shared:
     stash: Stash
     secrets: list[str]
     resource_bytes: int
+    is_audited: bool
     is_closed: bool = False
 
     def redact(self, text: str) -> str:
@@ -49,11 +56,19 @@ class Toolbox:
         self._shared = shared
         self._client = client
         self._member = member
-        self._budget = self._calls_left = budget
-        self._discovery = Discovery(shared.catalogue, language, shared.redact)
+        self._budget = Budget(budget)
+        self._language = language
+        self._work = Workload()
+        # These keep calls in order, though one may wait for a listing or for a value to be packed.
+        self._server_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._stash_lock = asyncio.Lock()
+        self._discovery = Discovery(shared.catalogue, language, shared.redact, self._work)
 
     def search_bindings(self) -> dict[str, Namespace]:
-        return {"actions": _namespace(self._discovery.functions())}
+        # A call pays beforehand for the work that it causes. An action pays only if there is much.
+        work = Workload(self._budget)
+        actions = Discovery(self._shared.catalogue, self._language, self._shared.redact, work)
+        return {"actions": _namespace(actions.functions())}
 
     def bindings(self) -> dict[str, Namespace]:
         servers = {
@@ -68,25 +83,30 @@ class Toolbox:
     async def _call(self, server: Server, member: str, /, *args: Any, **keywords: Any) -> object:
         is_one_object = len(args) == 1 and isinstance(args[0], dict) and not keywords
         given = args[0] if is_one_object else keywords
-        with self._audited("call", None, given) as event:
-            entry = await self._discovery.look_up(server, member)
-            event.name = entry.name
+        async with self._audited("call", None, given) as event:
+            async with self._server_locks[server.alias]:
+                entry = await self._discovery.look_up(server, member)
+            event.name = entry.name if entry else None
+            # Refusing a call is work for the host too, so it is charged whatever comes of it.
+            self._budget.charge()
+            entry = entry or await self._discovery.refuse_unknown(server, member)
             if args and not is_one_object:
                 problem = f"{entry.name} takes its arguments by name"
-                signature = self._discovery.signature(entry)
+                signature = await self._discovery.signature(entry)
                 raise ToolError(problem, code="invalid-arguments", signature=signature)
-            arguments = self._discovery.arguments_for(entry, given)
-            self._admit(server)
-            await self._approve(server, entry.tool.name, arguments)
-            with self._upstream(entry.name):
+            arguments = await self._discovery.arguments_for(entry, given)
+            self._join(server)
+            await self._approve(server, entry.tool.name, arguments, given)
+            async with self._upstream(entry.name):
                 return await server.source.call(entry.tool.name, arguments)
 
-    async def _approve(self, server: Server, tool: str, arguments: dict[str, Any]) -> None:
+    async def _approve(
+        self, server: Server, tool: str, arguments: dict[str, Any], given: dict[str, Any]
+    ) -> None:
         if (approve := self._shared.policy.approve) is None:
             return
-        call = ToolCall(
-            server=server.name, tool=tool, arguments=copy.deepcopy(arguments), client=self._client
-        )
+        copied = await self._work.do(lambda: _copy(arguments, given))
+        call = ToolCall(server=server.name, tool=tool, arguments=copied, client=self._client)
         try:
             is_async = inspect.iscoroutinefunction(approve)
             verdict = approve(call) if is_async else await on_host_thread(lambda: approve(call))
@@ -98,15 +118,16 @@ class Toolbox:
             raise ToolError(f"this call to {server.alias} was not approved", code="not-approved")
 
     async def _list_resources(self, server: str) -> list[dict[str, object]]:
-        with self._audited("read", None, None) as event:
+        async with self._audited("read", None, None) as event:
             chosen = self._resource_server(server, event)
-            with self._upstream(chosen.alias):
-                return [asdict(resource) for resource in await chosen.source.resources()]
+            async with self._upstream(chosen.alias):
+                resources = list(await chosen.source.resources())
+                return await self._work.do(lambda: _as_dicts(resources))
 
     async def _read(self, server: str, uri: str) -> dict[str, object]:
-        with self._audited("read", None, uri) as event:
+        async with self._audited("read", None, uri) as event:
             chosen = self._resource_server(server, event)
-            with self._upstream(chosen.alias):
+            async with self._upstream(chosen.alias):
                 content = await chosen.source.read(uri)
         data = content.encode(errors="replace") if isinstance(content, str) else content
         kept = data[: self._shared.resource_bytes]
@@ -119,55 +140,64 @@ class Toolbox:
         event.name = server.alias
         if not server.permits("resources"):
             raise ToolError(f"the resources of {server.alias} are not allowed here", code="denied")
-        self._admit(server)
+        self._budget.check()
+        self._join(server)
+        self._budget.charge()
         return server
 
     async def _put(self, key: str, value: Any, seconds: float | None = None) -> None:
-        with self._audited("stash", "put", key):
-            self._shared.stash.put(self._client, self._member, key, value, seconds)
+        async with self._stash_lock, self._audited("stash", "put", key):
+            packed = await self._work.do(lambda: pack(value))
+            self._check_open()
+            self._shared.stash.put(self._client, self._member, key, packed, seconds)
 
     async def _get(self, key: str) -> object:
-        with self._audited("stash", "get", key):
-            return self._shared.stash.get(self._client, self._member, key)
+        async with self._stash_lock, self._audited("stash", "get", key):
+            if (packed := self._shared.stash.get(self._client, self._member, key)) is None:
+                return None
+            return await self._work.do(lambda: unpack(packed))
 
     async def _delete(self, key: str) -> bool:
-        with self._audited("stash", "delete", key):
+        async with self._stash_lock, self._audited("stash", "delete", key):
             return self._shared.stash.delete(self._client, self._member, key)
 
     async def _keys(self) -> list[str]:
-        with self._audited("stash", "keys", None):
+        async with self._stash_lock, self._audited("stash", "keys", None):
             return self._shared.stash.keys(self._client, self._member)
 
-    def _admit(self, server: Server) -> None:
-        if self._calls_left <= 0:
-            problem = f"this run has used its budget of {self._budget} tool calls and reads"
-            raise ToolError(problem, code="budget")
+    def _join(self, server: Server) -> None:
         self._member.join(self._shared.groups.get(server.name), f"the server {server.alias}")
-        self._calls_left -= 1
 
-    @contextmanager
-    def _upstream(self, name: str) -> Iterator[None]:
+    def _check_open(self) -> None:
+        if self._shared.is_closed:
+            raise ToolError("the host has closed its tools", code="unavailable")
+
+    @asynccontextmanager
+    async def _upstream(self, name: str) -> AsyncIterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            _logger.warning("%s failed", name, exc_info=True)
-            reason = str(error) or type(error).__name__
-            details: dict[str, Any] = {
-                "retryable": isinstance(error, TimeoutError | ConnectionError)
-            }
-            if isinstance(error, ToolError):  # its fields were written for the program
-                reason, details = error._reason, error.details
-            raise ToolError(f"{name} failed: {self._shared.redact(reason)}", **details) from None
+            raise await self._work.do(functools.partial(self._report, name, error)) from None
 
-    @contextmanager
-    def _audited(
+    def _report(self, name: str, error: BaseException) -> ToolError:
+        """Log a source's failure, and return what the program may be told of it."""
+        reason = str(error) or type(error).__name__
+        details: dict[str, Any] = {"retryable": isinstance(error, TimeoutError | ConnectionError)}
+        if isinstance(error, ToolError):  # its fields were written for the program
+            reason, details = error._reason, error.details
+        _logger.warning("%s failed", name, exc_info=error)
+        return ToolError(f"{name} failed: {self._shared.redact(reason)}", **details)
+
+    @asynccontextmanager
+    async def _audited(
         self, kind: Literal["call", "read", "stash"], name: str | None, subject: object
-    ) -> Iterator[AuditEvent]:
-        event, began = AuditEvent(kind=kind, name=name, sha256=digest(subject)), time.monotonic()
+    ) -> AsyncIterator[AuditEvent]:
+        # It takes its turn even with nothing to hash, so that a program's calls stay in order.
+        sha256 = await self._work.do(lambda: digest(subject) if self._shared.is_audited else "")
+        event, began = AuditEvent(kind=kind, name=name, sha256=sha256), time.monotonic()
         self.events.append(event)
         try:
-            if self._shared.is_closed:
-                raise ToolError("the host has closed its tools", code="unavailable")
+            self._check_open()
             yield event
             event.outcome = "ok"
         except ToolError as error:
@@ -175,6 +205,21 @@ class Toolbox:
             raise
         finally:
             event.seconds = time.monotonic() - began
+
+
+def _copy(arguments: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    # Converted arguments may be objects of any class, so it is what was given that is measured.
+    if is_large(given):
+        leave_loop()
+    return copy.deepcopy(arguments)
+
+
+def _as_dicts(resources: Sequence[Resource]) -> list[dict[str, object]]:
+    listed = []
+    for resource in resources:
+        checkpoint()
+        listed.append(asdict(resource))
+    return listed
 
 
 def _namespace(methods: Mapping[str, Any]) -> Namespace:
@@ -186,6 +231,8 @@ def _checked(name: str, method: Any) -> Callable[..., Any]:
 
     @functools.wraps(method)
     async def call(*args: Any, **kwargs: Any) -> object:
+        if len(args) + len(kwargs) > _MOST_ARGUMENTS:  # pydantic would describe each extra one
+            raise ToolError(f"{name} was given too many arguments", code="invalid-arguments")
         try:
             return await _validating(method.__func__)(method.__self__, *args, **kwargs)
         except ValidationError as error:
