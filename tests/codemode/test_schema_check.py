@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from typing import Literal
+from datetime import date
+from typing import Annotated, Literal
 
 import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Json, Strict
 
 from remote_runtime.codemode import Tool, schema_check
 from remote_runtime.codemode.errors import redact
@@ -183,3 +184,12 @@ def test_a_functions_recursive_union_is_refused_before_it_takes_exponential_time
 def test_a_functions_wrong_items_are_not_all_listed(count):
     found = [re.sub(":.*", "", problem) for problem in function_problems(ids=["a"] * count)]
     assert found == ["ids.list[int].0", "ids.str"]
+
+
+def test_a_functions_json_parameter_keeps_the_rules_of_json():
+    def book(days: Json[list[Annotated[date, Strict()]]]): ...
+
+    source = FunctionSource([book])
+    assert source.resolve(source.listed[0], {"days": '["2020-01-02"]'}) == {
+        "days": [date(2020, 1, 2)]
+    }

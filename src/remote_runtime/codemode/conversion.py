@@ -108,6 +108,8 @@ def _with_steps(node: Any, fail_fast: bool) -> Any:
     kind = node.get("type")
     if not isinstance(kind, str):  # a table of fields or choices
         return {key: _with_steps(part, fail_fast) for key, part in node.items()}
+    if kind == "json":  # a step would turn what it parses into Python, whose rules are stricter
+        return node
     copy = {
         k: part if k in _NOT_SCHEMAS else _with_steps(part, fail_fast) for k, part in node.items()
     }
