@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 PREPARED = b"\n"
 """The server's first word. Anything else is the reason why it could not be prepared."""
-ORDER = struct.Struct("qqqq")
+ORDER = struct.Struct("qqqq?")
 NOTICE = struct.Struct("qqqqdq")
 
 
@@ -28,6 +28,7 @@ class Order(NamedTuple):
     worker: int
     folder_number: int = 0
     node_heap_mib: int = 0
+    has_reaper: bool = False
 
     def send(self, server: socket.socket, descriptors: list[int] | None = None) -> None:
         """This may block, but only briefly: the server itself never blocks."""

@@ -109,7 +109,8 @@ class ForkServer:
             os.close(self._wake_writer)
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            lifecycle.live(self._walls, Kind(order.node_heap_mib), order.folder_number, descriptors)
+            kind = Kind(order.node_heap_mib, order.has_reaper)
+            lifecycle.live(self._walls, kind, order.folder_number, descriptors)
         except BaseException as error:
             os.write(2, f"the runner lost control of the program: {error!r}\n".encode())
         finally:

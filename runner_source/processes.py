@@ -118,17 +118,19 @@ def if_stopped(pid: int) -> Process | None:
     return None
 
 
-def clear_beneath(stopped_pid: int, *, adopts: bool) -> bool:
+def clear_beneath(stopped_pid: int, top_pid: int, *, adopts: bool) -> bool:
     """Kill a stopped process's children, whose ids it cannot free for reuse while it is stopped.
 
-    Their own children then become its, so call this again until it returns true: nothing is left.
+    Their own children then pass to `top_pid`, which is that process or the reaper above it, and are
+    killed in turn. So call this again until it returns true: nothing is left.
     """
-    below = tree(stopped_pid, adopts=adopts)[1:]
+    kept = {stopped_pid, top_pid}
+    below = [process for process in tree(top_pid, adopts=adopts) if process.pid not in kept]
     alive = [process for process in below if process.alive]
-    kill(process.pid for process in alive if process.parent == stopped_pid or not adopts)
+    kill(process.pid for process in alive if process.parent in kept or not adopts)
     # A child that died during that look may have handed over children that the look missed.
-    seen = {process.pid for process in below}
-    return not alive and (not adopts or seen.issuperset(children(stopped_pid)))
+    seen = kept.union(process.pid for process in below)
+    return not alive and (not adopts or seen.issuperset(children(top_pid)))
 
 
 def kill(pids: Iterable[int], signal_number: int = signal.SIGKILL) -> None:

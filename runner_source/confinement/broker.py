@@ -13,11 +13,13 @@ import fcntl
 import os
 import select
 import struct
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
-from runner_source import linux, processes
+from runner_source import linux
 from runner_source.confinement import mounts, seccomp
+from runner_source.processes import Process
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _AS_THE_ANSWER = 2
@@ -37,10 +39,16 @@ class Witness(Protocol):
 
 
 class Broker:
-    def __init__(self, listener: int, worker_pid: int, folder: str, witness: Witness) -> None:
+    def __init__(
+        self,
+        listener: int,
+        own_processes: Callable[[], list[Process]],
+        folder: str,
+        witness: Witness,
+    ) -> None:
         self._witness = witness
         self.listener = listener
-        self._worker_pid = worker_pid
+        self._own_processes = own_processes
         self._folder = folder
         self._numbers = seccomp.numbers()
         self._names = {number: name for name, number in self._numbers.items()}
@@ -111,7 +119,7 @@ class Broker:
             target = arguments[1] if arguments[0] == os.PRIO_PROCESS else -1
         if target == 0:  # the caller, or its process group
             return
-        for process in processes.tree(self._worker_pid, adopts=True):
+        for process in self._own_processes():
             if process.group == -target or os.path.exists(f"/proc/{process.pid}/task/{target}"):
                 return
         if target != -1:

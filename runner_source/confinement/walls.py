@@ -61,7 +61,6 @@ class Walls(NamedTuple):
         """Confine this process. Return its folder as it now sees it, and the broker's listener."""
         if self.policy.unconfined:
             return run_folder, None
-        self.adopt_orphans()
         with suppress(OSError):
             linux.prctl(linux.PR_SET_DUMPABLE, 1)  # so that the supervisor can look inside
             linux.set_own("oom_score_adj", b"1000")

@@ -141,10 +141,11 @@ class Holdings:
         await self.look(tree)
 
     async def look(self, tree: list[Process]) -> None:
+        tree = [process for process in tree if process.alive]
         async with self._turn:
             began, use = time.monotonic(), self._read_use()
             census = Census(self._own_folders)
-            await census.take(process for process in tree if process.alive)
+            await census.take(tree)
             if self._is_closed:
                 return
             self._use_at_census = use

@@ -144,7 +144,7 @@ class Run(SupervisedRun):
         await self._until(lambda: worker.state is not WorkerState.STARTING, _INTERRUPT_SECONDS)
         # With no children to kill and no files to read, the result need not wait for the worker to
         # stop. If the next step comes first, as it does in a loop, it never has to.
-        if len(worker.last_tree) == 1 and worker.folder.exchange.is_untouched():
+        if worker.was_alone and worker.folder.exchange.is_untouched():
             worker.park_soon()
         else:
             await worker.park()

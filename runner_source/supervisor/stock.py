@@ -16,6 +16,7 @@ from runner_source.supervisor.workers import Worker, WorkerState
 from runner_source.worker.contract import Kind
 
 _SPARES = 2
+_SESSION_SPARES = 1
 _RESTOCK_SECONDS = 0.001
 _PYTHON = Kind()
 
@@ -38,16 +39,20 @@ class WorkerStock:
         self._numbers = itertools.count(1)
         self._by_number: dict[int, Worker] = {}
         self._spares: list[Worker] = []
-        self._node_kind: Kind | None = None
+        self._wanted = {_PYTHON: _SPARES}
         self._restocking: asyncio.TimerHandle | None = None
         asyncio.get_running_loop().add_reader(server, self._read_notices)
 
     def take(self, kind: Kind) -> Worker:
         """Return a worker in a new, empty folder."""
-        if kind != _PYTHON:
-            self._node_kind = kind  # the next Node run will most likely have the same limit
+        if kind not in self._wanted:
+            # The next Node run or session will most likely have the same limit as this one.
+            for other in list(self._wanted):
+                if other != _PYTHON and other.has_reaper == kind.has_reaper:
+                    del self._wanted[other]
+            self._wanted[kind] = _SESSION_SPARES if kind.has_reaper else _SPARES
         for spare in list(self._spares):
-            if spare.is_dead() or spare.kind not in (_PYTHON, self._node_kind):
+            if spare.is_dead() or spare.kind not in self._wanted:
                 self._spares.remove(spare)
                 self._in_background(spare.discard())
         for spare in self._spares:
@@ -62,18 +67,18 @@ class WorkerStock:
         return worker
 
     def worker_pids(self) -> set[int]:
-        return {worker.pid for worker in self._by_number.values()}
+        return {worker.top_pid for worker in self._by_number.values()}
 
     def restock_soon(self) -> None:
         """Not at once, when it would take the processor from the host that has a result to read."""
-        if self._restocking is None and len(self._spares) < _SPARES * (1 + bool(self._node_kind)):
+        if self._restocking is None and len(self._spares) < sum(self._wanted.values()):
             self._restocking = asyncio.get_running_loop().call_later(_RESTOCK_SECONDS, self.restock)
 
     def restock(self) -> None:
         self._restocking = None
         with suppress(OSError):  # `take` will meet the same fault, and it has a run to tell
-            for kind in filter(None, (_PYTHON, self._node_kind)):
-                for _ in range(_SPARES - sum(spare.kind == kind for spare in self._spares)):
+            for kind, count in self._wanted.items():
+                for _ in range(count - sum(spare.kind == kind for spare in self._spares)):
                     self._spares.append(self.fork(kind))
 
     def _read_notices(self) -> None:

@@ -49,7 +49,10 @@ class Supervisor(SupervisorCore):
 
     def start_run(self, run_id: int, start: events.Start) -> None:
         is_node = start.language == "typescript"
-        kind = Kind(max(16, min(start.node_heap_bytes >> 20, 2**20)) if is_node else 0)
+        kind = Kind(
+            node_heap_mib=max(16, min(start.node_heap_bytes >> 20, 2**20)) if is_node else 0,
+            has_reaper=is_node and start.session is not None and self._walls.adopts_orphans,
+        )
         session = self._sessions.get(start.session)
         try:
             if session is None:

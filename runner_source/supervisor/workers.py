@@ -25,6 +25,7 @@ from runner_source.worker.contract import Kind
 
 _PARK_DELAY_SECONDS = 0.01
 _PARK_SECONDS = 1
+_REAP_LOOKS = 100
 _QUICK_LOOKS = 10
 _KILL_SECONDS = 4
 _SMALL_BYTES = 128 * 2**20
@@ -60,6 +61,9 @@ class Worker:
         """Records that it has yet to take. A run that ends leaves them, so that none is cut."""
         self.last_tree: list[processes.Process] = []
         self.pid = 0
+        """The interpreter's."""
+        self.top_pid = 0
+        """That of the fork server's child: the interpreter, or else its reaper."""
         self.status: int | None = None
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
@@ -84,7 +88,7 @@ class Worker:
             self.folder = folder or RunFolder(walls.policy, number)
             self.holdings = Holdings(walls, self.folder.path)
             ours.callback(self.holdings.close)
-            order = Order(OrderKind.FORK, number, self.folder.number, kind.node_heap_mib)
+            order = Order(OrderKind.FORK, number, self.folder.number, *kind)
             order.send(server, [far for _, far in pairs])
             self._descriptors = ours.pop_all()
         self.stdout, self.stderr, self.data, self.control = (near for near, _ in pairs)
@@ -102,6 +106,11 @@ class Worker:
     def has_exited(self) -> bool:
         return self.state in (WorkerState.EXITED, WorkerState.GONE)
 
+    @property
+    def was_alone(self) -> bool:
+        """At the last look, the interpreter had no other process with it."""
+        return len(self.last_tree) == 1 + self.kind.has_reaper
+
     def is_dead(self) -> bool:
         """Asks the kernel, since the fork server's notice of an exit may still be on its way."""
         poll = select.poll()
@@ -115,8 +124,14 @@ class Worker:
         self._tell_run_of_exit()
 
     def look(self) -> list[processes.Process]:
-        self.last_tree = processes.tree(self.pid, adopts=self._adopts_orphans)
+        """A reaper is listed as if it had exited, since only its children's CPU time counts."""
+        self.last_tree = processes.tree(self.top_pid, adopts=self._adopts_orphans)
+        if self.kind.has_reaper and self.last_tree:
+            self.last_tree[0] = self.last_tree[0]._replace(alive=False, threads=0)
         return self.last_tree
+
+    def _own_processes(self) -> list[processes.Process]:
+        return processes.tree(self.top_pid, adopts=self._adopts_orphans)[self.kind.has_reaper :]
 
     # Its process. Only forking and killing go through the fork server, so a step never does.
 
@@ -131,7 +146,26 @@ class Worker:
             self._parking = self._loop.call_later(_PARK_DELAY_SECONDS, begin)
 
     async def park(self) -> None:
-        """Stop it where it is, and kill everything beneath it. If that fails, kill it too."""
+        """Stop it where it is, and end everything beneath it. If that fails, kill it too."""
+        await self._stop_and_clear()
+        if self.state is WorkerState.PARKED and (zombies := self._others()):
+            # Only their parent can reap them, and it must be running to do so. If it will not, they
+            # stay, and count towards its ceiling on tasks.
+            self.state = WorkerState.PARKING
+            processes.kill([self.pid], signal.SIGCONT)
+            for _ in range(_REAP_LOOKS):
+                await asyncio.sleep(0.001)
+                if zombies.isdisjoint(self._others()):
+                    break
+            await self._stop_and_clear()
+
+    def _others(self) -> set[int]:
+        return {process.pid for process in self._own_processes()} - {self.pid}
+
+    def _clear(self) -> bool:
+        return processes.clear_beneath(self.pid, self.top_pid, adopts=self._adopts_orphans)
+
+    async def _stop_and_clear(self) -> None:
         deadline = self._loop.time() + _PARK_SECONDS
         for looks in itertools.count():
             if self.state not in (WorkerState.AWAKE, WorkerState.PARKING):
@@ -140,7 +174,7 @@ class Worker:
             processes.kill([self.pid], signal.SIGSTOP)
             os.sched_yield()  # it needs a processor to stop
             stopped = processes.if_stopped(self.pid)
-            if stopped and processes.clear_beneath(self.pid, adopts=self._adopts_orphans):
+            if stopped and self._clear():
                 self.state, self._parked_cpu_seconds = WorkerState.PARKED, stopped.cpu_seconds
             elif self._loop.time() > deadline:
                 self._order_kill()
@@ -166,7 +200,7 @@ class Worker:
 
         There is then no need to wait while the kernel frees its memory, which is most of its death.
         """
-        is_alone = self._adopts_orphans and self.is_ready and len(self.last_tree) == 1
+        is_alone = self._adopts_orphans and self.is_ready and self.was_alone
         # While a fork is under way, its worker could not be told from a stray child of this one.
         usage = processes.lifetime_usage(self.pid) if is_alone and all(worker_pids) else None
         if usage is None or usage[1] > _SMALL_BYTES:
@@ -193,17 +227,13 @@ class Worker:
 
     def receive_notice(self, notice: Notice) -> None:
         if notice.kind == NoticeKind.FORKED:
-            self.pid = notice.pid
+            self.pid = self.top_pid = notice.pid
             if not self._is_closed:
                 self._watch(self.control, self._read_control)
         elif notice.kind == NoticeKind.NOT_FORKED:
             self.state, self._refusal = WorkerState.GONE, (os.strerror(notice.status), True)
-        elif notice.kind == NoticeKind.STOPPED_OR_CONTINUED and self.state is WorkerState.PARKED:
-            # It may be old news of our own signals. If it woke itself, nothing is watching it.
-            stopped = processes.if_stopped(self.pid)
-            has_run = stopped is None or stopped.cpu_seconds > self._parked_cpu_seconds
-            if has_run or not processes.clear_beneath(self.pid, adopts=self._adopts_orphans):
-                self._order_kill()
+        elif notice.kind == NoticeKind.STOPPED_OR_CONTINUED:
+            self._kill_if_woken()
         elif notice.kind == NoticeKind.EXITED:
             if not self._is_closed:
                 self._read_control()  # its last words, which may not have been read yet
@@ -213,6 +243,14 @@ class Worker:
             self.state = WorkerState.GONE
         self._tell_run_of_exit()
         self.waiter.notify()
+
+    def _kill_if_woken(self) -> None:
+        """It may be old news of our own signals. If it woke itself, nothing is watching it."""
+        if self.state is WorkerState.PARKED:
+            stopped = processes.if_stopped(self.pid)
+            has_run = stopped is None or stopped.cpu_seconds > self._parked_cpu_seconds
+            if has_run or not self._clear():
+                self._order_kill()
 
     def _order_kill(self) -> None:
         if not self.has_exited:
@@ -265,7 +303,7 @@ class Worker:
             self.ignore([self.control])
         for listener in listeners:
             self._descriptors.callback(self._release, listener)
-            broker = Broker(listener, self.pid, self.folder.path, self.holdings)
+            broker = Broker(listener, self._own_processes, self.folder.path, self.holdings)
             self.holdings.note_broker()
             self._watch(listener, self._answer, broker)
         self._hear(said)
@@ -281,12 +319,17 @@ class Worker:
     def _hear(self, said: bytes) -> None:
         if self.state is WorkerState.STARTING and said.startswith(contract.READY):
             self.state, said = WorkerState.AWAKE, said[1:]
+            if self.kind.has_reaper:
+                self.pid = next(iter(processes.children(self.top_pid)), self.pid)
             if self.kind.node_heap_mib:
                 self._send_empty_record()
         # Once a program has run, these could be its lies.
         if said.startswith((contract.FAILED, contract.UNAVAILABLE)) and not self._has_run:
             self._refusal = (said[1:].decode(errors="replace"), said.startswith(contract.FAILED))
-        elif self._run is not None:
+            return
+        if contract.STOPPED_OR_CONTINUED in said:
+            self._kill_if_woken()
+        if self._run is not None:
             if contract.STARTED in said:
                 self._has_run = True
                 self._run.program_started()

@@ -20,6 +20,8 @@ STARTED = b"s"
 DONE = b"d"
 SYNC = b"o"
 """It waits for a byte on its data socket, which says that its output so far has been read."""
+STOPPED_OR_CONTINUED = b"c"
+"""A reaper says this of the interpreter beneath it, which the fork server cannot see."""
 
 RECORD = struct.Struct(">II")
 """A run's id, and the length of what follows."""
@@ -33,6 +35,8 @@ class Kind(NamedTuple):
 
     node_heap_mib: int = 0
     """0 for a Python worker."""
+    has_reaper: bool = False
+    """It forks the interpreter, and stays above it to reap its orphans."""
 
 
 def work_folder_name(number: int) -> str:

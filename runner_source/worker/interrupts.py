@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` adds slow conversions to enums.
 from _thread import get_ident
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
 
@@ -15,6 +15,7 @@ class _State:
     main_thread = 0
     signals: Sequence[int] = [number for number in range(1, 32) if number != _signal.SIGINT]
     """Those that may arrive during a run. We send SIGINT only to a session."""
+    other_handler: object = None
     is_allowed = False
     is_pending = False
     has_fired = False
@@ -30,7 +31,14 @@ def arm() -> None:
 
 def program_has_handlers() -> bool:
     """Whether a signal could run the program's code, at a moment that `Allowed` cannot choose."""
-    return [*filter(callable, map(_signal.getsignal, _State.signals))] not in ([], [_on_signal])
+    handlers = filter(callable, map(_signal.getsignal, _State.signals))
+    return any(each is not _on_signal and each is not _State.other_handler for each in handlers)
+
+
+def handle(number: int, handler: Callable[..., None]) -> None:
+    """Set a handler that never raises, and so need not be avoided as a program's must be."""
+    _State.other_handler = handler
+    _signal.signal(number, handler)
 
 
 class Allowed:

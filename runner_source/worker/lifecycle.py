@@ -13,14 +13,18 @@ from remote_runtime.protocol.messages import MessageKind, Program
 from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
-from runner_source.worker import contract, interrupts, node, rehearsal, surroundings
+from runner_source.worker import contract, interrupts, node, reaper, rehearsal, surroundings
 from runner_source.worker.link import Link
 from runner_source.worker.python import Python
 from runner_source.worker.shell import Shell
 from runner_source.worker.stubs import Stubs
+from runner_source.worker.zombies import Zombies
 
 
 def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int]) -> None:
+    walls.adopt_orphans()
+    if kind.has_reaper:
+        reaper.fork_beneath(descriptors)
     os.setsid()
     stdout, stderr, *connections = descriptors
     for source, target in ((stdout, 1), (stderr, 2)):
@@ -56,6 +60,7 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
 def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
     shell: Shell | None = None
     bodies: list[Body] = []
+    zombies = Zombies()
     numbers, path = itertools.count(1), ""
     while True:
         message = link.next_message()
@@ -73,10 +78,15 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
             path = f"{folder}/program{suffix}.{'sh' if shell else 'py'}"
             if program.in_session:
                 interrupts.arm()
+                zombies.begin_step()
             inputs = _take_inputs(bodies, program.input_messages)
             stubs.prepare(program)
             link.begin(program.message_bytes)
-            link.finish(*(shell or python).run(program, inputs, path))
+            last_message = (shell or python).run(program, inputs, path)
+            if program.in_session:
+                zombies.end_step()
+            link.finish(*last_message)
+            del last_message  # or a large value would be held throughout the next step
 
 
 def _take_inputs(bodies: list[Body], count: int) -> dict[str, Any]:

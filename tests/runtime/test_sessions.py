@@ -23,11 +23,15 @@ def session_files():
 async def parked_worker():
     """A worker with no children is stopped a moment after its result."""
 
-    def stopped():
-        return [p for p in live_descendants() if p.status() == psutil.STATUS_STOPPED]
+    stopped = []
 
-    assert await asyncio.to_thread(eventually, stopped)
-    (worker,) = stopped()
+    def look():
+        # What was seen is kept, since a worker is woken once more if it has children to reap.
+        stopped[:] = [p for p in live_descendants() if p.status() == psutil.STATUS_STOPPED]
+        return stopped
+
+    assert await asyncio.to_thread(eventually, look)
+    (worker,) = stopped
     return worker
 
 
