@@ -16,10 +16,10 @@ import sys
 from contextlib import suppress
 
 from runner_source import folders, processes
+from runner_source.confinement import cgroup
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import NOTICE, ORDER, PREPARED, Notice, NoticeKind, Order, OrderKind
 from runner_source.worker import lifecycle, surroundings
-from runner_source.worker.contract import Kind
 
 _MAX_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -58,6 +58,7 @@ class ForkServer:
             for pid in self._living.values():
                 self._kill(pid)
             processes.end_children(patience_seconds=3)
+            cgroup.remove_all(self._walls.policy.cgroup)
             folders.remove(self._walls.policy.folder)
 
     def _step(self) -> bool:
@@ -109,8 +110,7 @@ class ForkServer:
             os.close(self._wake_writer)
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            kind = Kind(order.node_heap_mib, order.has_reaper)
-            lifecycle.live(self._walls, kind, order.folder_number, descriptors)
+            lifecycle.live(self._walls, order, descriptors)
         except BaseException as error:
             os.write(2, f"the runner lost control of the program: {error!r}\n".encode())
         finally:

@@ -19,6 +19,7 @@ from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import CHUNK_BYTES, PROTOCOL_VERSION, FrameError
 from remote_runtime.protocol.wire import Wire, line
 from runner_source import folders, processes
+from runner_source.confinement import cgroup
 from runner_source.confinement.walls import IsolationError, Walls, survey
 from runner_source.fork_orders import PREPARED
 from runner_source.policy import Policy
@@ -53,6 +54,7 @@ def main(runner_path: str, hide_bundle: Callable[[], None], *, is_resumable: boo
         with suppress(OSError):
             print(problem or "", end="", file=sys.stderr, flush=True)
         processes.end_children(patience_seconds=3)
+        cgroup.remove_all(setup.cgroup if setup else None)
         folders.remove(folder)
         os._exit(1 if problem else 0)
 

@@ -9,7 +9,7 @@ from remote_runtime.protocol.events import Setup
 
 @dataclass
 class Policy(Setup):
-    folder: str
+    folder: str = ""
 
     def run_folder(self, number: int) -> str:
         return f"{self.folder}/run-{number}"

@@ -28,7 +28,6 @@ _GO_AHEAD = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _PATH_BYTES = 4096
 _RESOLVE_IN_ROOT, _RESOLVE_TRIES = 0x10, 16
-_MAP_ANONYMOUS = 0x20
 _MFD_CLOEXEC, _MFD_NAME_BYTES = 1, 250
 
 
@@ -85,7 +84,8 @@ class Broker:
     def _note(self, caller: int, name: str, arguments: list[int]) -> None:
         if name == "mmap":
             _, length_bytes, _, flags, descriptor, _ = arguments
-            link = None if flags & _MAP_ANONYMOUS else f"/proc/{caller}/fd/{_as_int(descriptor)}"
+            is_anonymous = flags & seccomp.MAP_ANONYMOUS
+            link = None if is_anonymous else f"/proc/{caller}/fd/{_as_int(descriptor)}"
             self._witness.note_shared_map(link, max(0, length_bytes))
         elif name == "fallocate":
             self._witness.note_allocation(max(0, arguments[3]))

@@ -60,7 +60,8 @@ _FORBIDDEN_IOCTLS = (
 _NEW_NAMESPACE_OR_PARENT = 0x7E028000
 _CLONE_FILES, _CLONE_THREAD = 0x400, 0x10000
 _CLOSE_RANGE_UNSHARE = 2
-_MAP_SHARED = 1
+MAP_ANONYMOUS = 0x20
+_MAP_SHARED, _PROT_WRITE = 1, 2
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _ACCESS_MODE = 3
 
@@ -168,7 +169,12 @@ def _metering_rules() -> dict[str, _Code]:
     note = _NOTE if can_note() else _ALLOW
     absent = _FAIL | errno.ENOSYS
     return {
-        "mmap": _choose(3, [0], _ALLOW, note, mask=_MAP_SHARED),
+        "mmap": [
+            *_answer_if(3, _MAP_SHARED, 0, _ALLOW),
+            *_answer_if(3, MAP_ANONYMOUS, MAP_ANONYMOUS, note),
+            # Many programs map a file to read it as they start, and they must not wait for us.
+            *_choose(2, [0], _ALLOW, note, mask=_PROT_WRITE),
+        ],
         "memfd_create": _answer(note),
         "fallocate": _answer(note),
         "memfd_secret": _answer(absent),  # its pages show in no count
@@ -195,6 +201,12 @@ def _early_landlock_rules(*, truncation: bool) -> dict[str, _Code]:
 
 def _answer(action: int) -> _Code:
     return [(_RETURN, 0, 0, action)]
+
+
+def _answer_if(index: int, mask: int, value: int, action: int) -> _Code:
+    """Answer if these bits of an argument match. Otherwise go on to the code that follows."""
+    load = [(_LOAD, 0, 0, 16 + 8 * index), (_AND, 0, 0, mask)]
+    return [*load, (_IF_EQUAL, 0, 1, value), *_answer(action)]
 
 
 def _choose(index: int, values: list[int], match: int, other: int, mask: int = 0xFFFFFFFF) -> _Code:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from runner_source import folders, linux
 from runner_source.confinement import landlock, mounts, seccomp
+from runner_source.confinement.cgroup import Cgroup
 from runner_source.confinement.seccomp import Filter
 from runner_source.policy import Policy
 
@@ -39,6 +40,7 @@ class Walls(NamedTuple):
     private_mounts: bool = False
     landlock_abi: int = 0
     seccomp: bool = False
+    has_cgroups: bool = False
     scaffolding_bytes: int = 0
     """What the mount points in a run's folder count for. They are not the program's."""
 
@@ -46,6 +48,7 @@ class Walls(NamedTuple):
     def names(self) -> list[str]:
         built = {
             "unconfined": self.policy.unconfined,
+            "cgroup": self.has_cgroups,
             "mount-namespace": self.private_mounts,
             "landlock": self.landlock_abi,
             "seccomp": self.seccomp,
@@ -56,6 +59,10 @@ class Walls(NamedTuple):
         """Keep this process's descendants beneath it, even those that fork twice to get away."""
         if self.adopts_orphans:
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+
+    def cgroup_of(self, worker_number: int) -> Cgroup | None:
+        path = self.policy.cgroup
+        return Cgroup(path, worker_number) if path and self.has_cgroups else None
 
     def enclose(self, run_folder: str) -> tuple[str, int | None]:
         """Confine this process. Return its folder as it now sees it, and the broker's listener."""
@@ -136,7 +143,28 @@ def survey(policy: Policy) -> Walls:
             f"isolation is not available: this system offers no {' and no '.join(missing)}, and "
             f"nothing else here keeps a program from the host's files and network. {_REMEDIES}"
         )
+    # Without these, a program could write to its cgroup, or mount it afresh and do so there.
+    if policy.cgroup and walls.seccomp and (walls.landlock_abi or walls.private_mounts):
+        walls = walls._replace(has_cgroups=_can_enter(Cgroup(policy.cgroup, 0)))
     return walls
+
+
+def _can_enter(cgroup: Cgroup) -> bool:
+    works = _works_in_a_fork(cgroup.enter)
+    cgroup.remove()
+    return works
+
+
+def _works_in_a_fork(attempt: Callable[[], None]) -> bool:
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            attempt()
+            status = 0
+        finally:
+            os._exit(status)
+    return os.waitpid(pid, 0)[1] == 0
 
 
 def _try(walls: Walls) -> Walls | None:
@@ -144,17 +172,13 @@ def _try(walls: Walls) -> Walls | None:
     run_folder = tempfile.mkdtemp(dir=walls.policy.folder)
     needed = [sys.executable, os.path.dirname(os.__file__), *walls.policy.read_only]
     needed = [path for path in needed if os.path.exists(path)]
-    pid = os.fork()
-    if pid == 0:
-        status = 1
-        try:
-            own_folder, _ = walls.enclose(run_folder)
-            for path in [own_folder, *needed]:
-                os.stat(path)
-            status = 0
-        finally:
-            os._exit(status)
-    works = os.waitpid(pid, 0)[1] == 0
+
+    def attempt() -> None:
+        own_folder, _ = walls.enclose(run_folder)
+        for path in [own_folder, *needed]:
+            os.stat(path)
+
+    works = _works_in_a_fork(attempt)
     scaffolding_bytes = folders.remove(run_folder)
     return walls._replace(scaffolding_bytes=scaffolding_bytes) if works else None
 

@@ -6,11 +6,12 @@ broker fills most of that gap, by telling us of each as it is made or mapped:
 | thing                        | counts as | its size                                           |
 |------------------------------|-----------|----------------------------------------------------|
 | memory file                  | memory    | from a handle of our own                           |
-| deleted file in a shared map | disk      | from a handle of our own                           |
+| deleted file mapped to write | disk      | from a handle of our own                           |
 | anonymous shared map         | memory    | its first length, up to all shared memory there is |
 | anything else out of reach   | either    | by how much the machine's own use has grown        |
 
-Our handle keeps a thing alive, so it is closed once the tree is seen to have let go.
+Our handle keeps a thing alive, so it is closed once the tree is seen to have let go. A worker
+that has a cgroup needs all this only for disk.
 """
 
 from __future__ import annotations
@@ -59,6 +60,7 @@ class Holdings:
         self._folder = folder
         own_folders = mounts.OWN_FOLDERS if walls.private_mounts else (folder, "/dev/shm")
         self._own_folders = tuple(f"{path}/" for path in own_folders)
+        self._counts_memory = not walls.has_cgroups
         self._may_use_system_v = not walls.seccomp
         self._knows_all_memory = False
         """We have a handle on each memory file, and the length of each anonymous map."""
@@ -117,6 +119,8 @@ class Holdings:
             sort = sort_of(path_behind(link, self._own_folders), self._own_folders)
             if sort is None or not stat.S_ISREG(status.st_mode):
                 return None
+            if sort is not Sort.FILE and not self._counts_memory:
+                return None
             key = Key(sort, status.st_ino)
             self._missed.discard(key)
             if key not in self._handles and len(self._handles) < _MAX_HANDLES:
@@ -154,7 +158,8 @@ class Holdings:
             self._let_go(census)
             use = self._read_use()
             self._lowest_use = _Use(*map(min, use, self._lowest_use))
-            self._count_memory(census, sizes, use, tree)
+            if self._counts_memory:
+                self._count_memory(census, sizes, use, tree)
             self._count_disk(census, sizes, use, tree)
 
     async def let_go_of_leftovers(self, tree: list[Process]) -> None:
@@ -176,6 +181,8 @@ class Holdings:
         anonymous = (key for key in census.mapped_bytes if key.sort is Sort.ANONYMOUS_MAP)
         new = [key for key in anonymous if key not in self._map_lengths]
         requests = sorted(self._requests)
+        if self._knows_all_memory and len(new) > len(requests):  # /dev/zero, mapped only to read
+            self._doubtful_maps.update(new)
         for key in sorted(new, key=census.mapped_bytes.__getitem__, reverse=True):
             asked_bytes = requests.pop().length_bytes if requests else 0
             self._map_lengths[key] = max(asked_bytes, census.mapped_bytes[key])

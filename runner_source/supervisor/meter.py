@@ -38,6 +38,13 @@ class Meter:
         limits, pid = self._limits, self._worker.pid
         in_session = self._run.start.session is not None
         self._worker.holdings.begin()
+        cgroup = self._worker.cgroup
+        if (
+            cgroup
+            and cgroup.limit_bytes is not None
+            and cgroup.limit_bytes < limits["memory_bytes"]
+        ):
+            self.limit_cgroup()
         backstops = {
             resource.RLIMIT_CORE: 0,
             # Generous, because thread stacks and allocators reserve far more than they touch.
@@ -56,6 +63,16 @@ class Meter:
                 hard = resource.prlimit(pid, kind)[1] if in_session else value
                 resource.prlimit(pid, kind, (value, hard))
 
+    def limit_cgroup(self) -> None:
+        """A limit is lowered once the program has started. A kill before then is a failed start."""
+        cgroup = self._worker.cgroup
+        if cgroup is not None and not cgroup.set_limit(int(self._limits["memory_bytes"])):
+            self._run.exceed("memory_bytes")
+
+    def observe_kills(self) -> None:
+        if self._worker.cgroup is not None and self._worker.cgroup.has_run_out():
+            self._run.exceed("memory_bytes")
+
     async def observe(self) -> None:
         tree = self._worker.look()
         alive = [process for process in tree if process.alive]
@@ -66,6 +83,9 @@ class Meter:
 
         await self._worker.holdings.look_if_changed(tree)
         memory_bytes = await self._memory_bytes(alive)
+        cgroup = self._worker.cgroup
+        if cgroup is not None and cgroup.usage_bytes() > memory_bytes:
+            memory_bytes = max(memory_bytes, cgroup.held_bytes())
 
         # A child's time reaches its parent only if it is waited for, so keep our own sum as well.
         for process in tree:

@@ -64,9 +64,11 @@ class Run(SupervisedRun):
         kills_before = machine.out_of_memory_kills()
         await self._start_program()
         if self.has_started:
+            meter.limit_cgroup()
             seconds = self.start.limits["wall_seconds"]
             if not await self._watch(lambda: self.state is not SupervisorState.RUNNING, seconds):
                 self.exceed("wall_seconds")
+            meter.observe_kills()
             if worker.status == -signal.SIGKILL and machine.out_of_memory_kills() > kills_before:
                 self.exceed("sandbox_memory")
 
@@ -169,6 +171,7 @@ class Run(SupervisedRun):
                 break
             began = time.thread_time()
             await self._meter.observe()
+            self._meter.observe_kills()
             rest_seconds = max(_LOOK_SECONDS, (time.thread_time() - began) * _REST_PER_LOOK)
             if disk_watch is None:
                 disk_watch = asyncio.ensure_future(self._watch_disk())

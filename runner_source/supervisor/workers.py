@@ -67,6 +67,7 @@ class Worker:
         self.status: int | None = None
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
+        self.cgroup = walls.cgroup_of(number)
         self._number = number
         self._adopts_orphans = walls.adopts_orphans
         self._server = server
@@ -224,6 +225,12 @@ class Worker:
     def close(self) -> None:
         self._is_closed = True
         self._descriptors.close()
+        self._remove_cgroup()
+
+    def _remove_cgroup(self) -> None:
+        """Not before it is closed, because its run may still ask the cgroup why it died."""
+        if self.cgroup is not None and self._is_closed and self.state is WorkerState.GONE:
+            self.cgroup.remove()
 
     def receive_notice(self, notice: Notice) -> None:
         if notice.kind == NoticeKind.FORKED:
@@ -241,6 +248,7 @@ class Worker:
             self.cpu_seconds, self.peak_memory_bytes = notice.cpu_seconds, notice.peak_memory_bytes
         elif notice.kind == NoticeKind.GONE:
             self.state = WorkerState.GONE
+            self._remove_cgroup()
         self._tell_run_of_exit()
         self.waiter.notify()
 

@@ -13,6 +13,7 @@ from remote_runtime.protocol.messages import MessageKind, Program
 from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
+from runner_source.fork_orders import Order
 from runner_source.worker import contract, interrupts, node, reaper, rehearsal, surroundings
 from runner_source.worker.link import Link
 from runner_source.worker.python import Python
@@ -21,7 +22,8 @@ from runner_source.worker.stubs import Stubs
 from runner_source.worker.zombies import Zombies
 
 
-def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int]) -> None:
+def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
+    kind, number = contract.Kind(order.node_heap_mib, order.has_reaper), order.folder_number
     walls.adopt_orphans()
     if kind.has_reaper:
         reaper.fork_beneath(descriptors)
@@ -34,6 +36,8 @@ def live(walls: Walls, kind: contract.Kind, number: int, descriptors: list[int])
     for connection in (data, control):
         connection.setblocking(True)  # A preloaded module may have set a default timeout.
     try:
+        if cgroup := walls.cgroup_of(order.worker):
+            cgroup.enter()
         folder, listener = walls.enclose(walls.policy.run_folder(number))
         surroundings.furnish(walls, folder, os.path.join(folder, contract.work_folder_name(number)))
         command = node.prepare(folder, kind) if kind.node_heap_mib else None

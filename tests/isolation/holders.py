@@ -30,8 +30,8 @@ libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 near, far = socket.socketpair()
 kept = []
 
-def mapped(length, flags, descriptor=-1):
-    address = libc.mmap(None, length, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
+def mapped(length, flags, descriptor=-1, access=mmap.PROT_READ | mmap.PROT_WRITE):
+    address = libc.mmap(None, length, access, flags, descriptor, 0)
     assert address != 2**64 - 1, os.strerror(ctypes.get_errno())
     return address
 
@@ -78,6 +78,9 @@ MEMORY_PIECES = {
     "a map of /dev/zero": "drop_pages(touched(mapped(PIECE, SHARED, os.open('/dev/zero', 2))))",
     "a map that is mostly unmapped": "libc.munmap(touched(mapped(PIECE, SHARED | ANONYMOUS)) "
     "+ PAGE, PIECE - PAGE)",
+    "a map that was made only to read": "d = os.open('/dev/zero', 2); "
+    "a = mapped(PIECE, SHARED, d, mmap.PROT_READ); ctypes.string_at(a, PIECE); "
+    "libc.munmap(a + PAGE, PIECE - PAGE)",
     "an open memory file": "memory_file()",
     "one page of a memory file": "map_and_close(memory_file(), PAGE, PRIVATE)",
     "a memory file in flight": "send_and_close(memory_file())",
@@ -89,6 +92,8 @@ DISK_PIECES = {
     "a privately mapped deleted file": "map_and_close(deleted_file(), PIECE, PRIVATE)",
     "one shared page of a deleted file": "map_and_close(deleted_file(), PAGE, SHARED)",
     "one private page of a deleted file": "map_and_close(deleted_file(), PAGE, PRIVATE)",
+    "one read-only page of a deleted file": "d = deleted_file(); "
+    "mapped(PAGE, SHARED, d, mmap.PROT_READ); os.close(d)",
     "a deleted file in flight": "send_and_close(deleted_file())",
     "an allocated file": "d, path = tempfile.mkstemp(); os.unlink(path); "
     "os.posix_fallocate(d, 0, PIECE); map_and_close(d, PAGE, PRIVATE)",

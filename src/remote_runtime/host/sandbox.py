@@ -28,7 +28,7 @@ from remote_runtime.providers.seam import (
 )
 from remote_runtime.settings import Settings
 
-_RUNNER_WALLS = ("unconfined", "mount-namespace", "landlock", "seccomp")
+_RUNNER_WALLS = ("unconfined", "cgroup", "mount-namespace", "landlock", "seccomp")
 
 _logger = logging.getLogger("remote_runtime")
 
@@ -270,6 +270,7 @@ class PooledSandbox:
             preload=list(self._settings.preload),
             network=self._spec.network,
             read_only=list(self._spec.read_only),
+            cgroup=enclosure.cgroup,
             hides_host=bool(enclosure.hides_host),
             blocks_network=bool(enclosure.blocks_network),
             readable=None if enclosure.readable is None else list(enclosure.readable),

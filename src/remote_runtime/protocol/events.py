@@ -51,7 +51,7 @@ class Event:
 
 @dataclass
 class Setup(Event, frame_type=FrameType.SETUP):
-    """The host's first event. Its last four fields say what the sandbox's own walls achieve."""
+    """The host's first event. Its last five fields say what the sandbox's own walls achieve."""
 
     version: int
     heartbeat_seconds: float
@@ -65,6 +65,7 @@ class Setup(Event, frame_type=FrameType.SETUP):
     blocks_network: bool
     readable: list[str] | None
     unconfined: bool
+    cgroup: str | None = None
 
 
 @dataclass

@@ -88,6 +88,8 @@ class Enclosure:
     """What programs may read besides the grants. `None`: the sandbox's whole file system."""
     unconfined: bool = False
     """The user asked, by name, for no walls at all."""
+    cgroup: str | None = None
+    """The folder of an empty memory cgroup, which the runner may divide among runs and remove."""
 
 
 class Process(ABC):

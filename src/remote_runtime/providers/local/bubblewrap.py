@@ -10,22 +10,31 @@ from pathlib import Path
 from remote_runtime.providers.seam import NAME_PREFIX
 
 # Bubblewrap's parent must be a process with one thread, because `--die-with-parent` follows the
-# thread. The shell also removes the folder that the runner has emptied: inside, it is a mount.
-_PARENT = ("/bin/sh", "-c", '"$@"; status=$?; rmdir -- "$0" 2>/dev/null; exit "$status"')
+# thread. The shell also removes the folder and the cgroup that the runner has emptied, since
+# inside they are mounts. While the folder is in use, as it is after a probe, both stay.
+_SCRIPT = (
+    'cgroup=$1; shift; "$@"; status=$?; { rmdir -- "$0" && rmdir -- "$cgroup"; } 2>/dev/null; '
+    'exit "$status"'
+)
 
 
-def command(folder: str, readable: Sequence[str], *, network: bool) -> list[str] | None:
+def command(
+    folder: str, readable: Sequence[str], *, network: bool, cgroup: str | None = None
+) -> list[str] | None:
     """Return what goes before a program's own arguments, or `None` if bubblewrap is missing."""
     program = shutil.which("bwrap")
     if program is None:
         return None
-    arguments = [*_PARENT, folder, program, "--unshare-all", "--unshare-user"]
+    arguments = ["/bin/sh", "-c", _SCRIPT, folder, cgroup or "", program, "--unshare-user"]
+    arguments += ["--unshare-ipc", "--unshare-pid", "--unshare-uts"]
+    if cgroup is None:  # a worker could not move to a cgroup outside its namespace
+        arguments.append("--unshare-cgroup-try")
     # Not user 0, which could not make the user namespace that each run gets inside this one.
     arguments += ["--uid", "1000", "--gid", "1000", "--cap-drop", "ALL", "--hostname", "sandbox"]
     # With the runner as process 1, the kernel ends every other process when it exits.
     arguments += ["--as-pid-1", "--die-with-parent"]
-    if network:
-        arguments.append("--share-net")
+    if not network:
+        arguments.append("--unshare-net")
     arguments += ["--dir", "/tmp"]
     in_memory = [path for path in readable if Path(path).is_relative_to("/dev/shm")]
     arguments += _show([path for path in readable if path not in in_memory])
@@ -41,6 +50,8 @@ def command(folder: str, readable: Sequence[str], *, network: bool) -> list[str]
     for view in views:
         arguments += _show_without_sandboxes(shared, view)
     arguments += ["--bind", folder, folder]
+    if cgroup is not None:
+        arguments += ["--bind", cgroup, cgroup]
     for path in [*views, "/dev", "/"]:
         arguments += ["--remount-ro", path]
     return [*arguments, "--chdir", "/", "--"]

@@ -1,5 +1,6 @@
 """A local sandbox is a private folder, and the processes started for it."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 
 from remote_runtime.configuration import configure
 from remote_runtime.providers._shared.child_process import ChildProcess
-from remote_runtime.providers.local import bubblewrap, headroom, visibility
+from remote_runtime.providers.local import bubblewrap, cgroups, headroom, visibility
 from remote_runtime.providers.seam import (
     Enclosure,
     Locator,
@@ -22,6 +23,7 @@ from remote_runtime.providers.seam import (
 )
 
 _EXIT_SECONDS = 10
+_CGROUP_TRIES = 500
 _RESERVE_BYTES = 128 * 2**20
 _YOUNG_RUN_BYTES = 8 * 2**20
 
@@ -32,6 +34,7 @@ class _FolderSettings(BaseModel):
 
 class _Settings(BaseModel):
     bubblewrap: bool | None = None
+    cgroup: Path | None = None
 
 
 class _LocalSandbox(Sandbox):
@@ -41,6 +44,7 @@ class _LocalSandbox(Sandbox):
         self.python = sys.executable
         self.enclosure = Enclosure(unconfined=True)
         self.launcher: list[str] = []
+        self.cgroup: str | None = None
         self._processes: list[ChildProcess] = []
         os.mkdir(self.folder, 0o700)
 
@@ -127,21 +131,30 @@ class LocalProvider(_FolderProvider):
 
     `bubblewrap`: true requires it, false never uses it, and by default it is used if it works.
     `folder`: where sandboxes' own folders go. By default, the system's temporary folder.
+    `cgroup`: the folder of a memory cgroup, in which each run gets one of its own. By default, the
+    cgroup that has been delegated to this process, if there is one.
     """
 
     name = "local"
 
     def __init__(
-        self, *, bubblewrap: bool | None = None, folder: str | os.PathLike[str] | None = None
+        self,
+        *,
+        bubblewrap: bool | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        cgroup: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(folder=folder)
-        self._settings = configure(_Settings, {"bubblewrap": bubblewrap}, group="local")
+        self._settings = configure(
+            _Settings, {"bubblewrap": bubblewrap, "cgroup": cgroup}, group="local"
+        )
 
     async def create(self, spec: SandboxSpec) -> Sandbox:
         _check_grants(spec)
         sandbox = self._make(spec)
         readable = visibility.readable_paths(network=spec.network)
-        sandbox.enclosure = Enclosure(readable=readable)
+        sandbox.cgroup = self._make_cgroup(spec.name)
+        sandbox.enclosure = Enclosure(readable=readable, cgroup=sandbox.cgroup)
         if self._settings.bubblewrap is False:
             return sandbox
         problem = await _try_bubblewrap(sandbox, spec, readable)
@@ -152,6 +165,7 @@ class LocalProvider(_FolderProvider):
                 # A granted folder may hold a socket, and a read-only mount does not close one.
                 blocks_network=not (spec.network or spec.read_only),
                 readable=readable,
+                cgroup=sandbox.cgroup,
             )
         elif self._settings.bubblewrap:
             raise ProviderError(
@@ -159,6 +173,38 @@ class LocalProvider(_FolderProvider):
                 "requirement to use Landlock and seccomp alone"
             )
         return sandbox
+
+    async def destroy(self, name: str) -> None:
+        sandbox = self._sandboxes.get(name)
+        if sandbox is not None and sandbox.cgroup is not None:
+            await sandbox.end_processes()
+            await _remove_cgroup(sandbox.cgroup)
+        await super().destroy(name)
+
+    def _make_cgroup(self, name: str) -> str | None:
+        named = self._settings.cgroup
+        parent = named.resolve() if named else cgroups.delegated()
+        try:
+            return cgroups.make(parent, name) if parent else None
+        except OSError as error:
+            if named is None:
+                return None
+            raise ProviderError(
+                f"could not make a cgroup in {named}: {error}. Name a memory cgroup that this user "
+                "can write to, or drop the setting"
+            ) from error
+
+
+async def _remove_cgroup(path: str) -> None:
+    """It is busy until the last of its processes has finished exiting."""
+    for tries_left in reversed(range(_CGROUP_TRIES)):
+        try:
+            cgroups.remove(path)
+            return
+        except OSError as error:
+            if not tries_left:
+                raise ProviderError(f"could not remove the cgroup {path}: {error}") from error
+        await asyncio.sleep(_EXIT_SECONDS / _CGROUP_TRIES)
 
 
 def _remove_folder(path: str) -> None:
@@ -185,7 +231,7 @@ async def _try_bubblewrap(
 ) -> str | None:
     """Use bubblewrap if Python starts under the very arguments it would get; else say why not."""
     launcher = bubblewrap.command(
-        sandbox.folder, [*readable, *spec.read_only], network=spec.network
+        sandbox.folder, [*readable, *spec.read_only], network=spec.network, cgroup=sandbox.cgroup
     )
     if launcher is None:
         return "bwrap is not on PATH"
