@@ -20,7 +20,7 @@ from runner_source import processes
 from runner_source.processes import Process
 
 _MAX_STEPS = 20_000
-"""A step is one descriptor, or about ten maps."""
+"""A step is one descriptor, one map that has to be parsed, or about ten that do not."""
 _STEPS_PER_READ = 5
 _SLICE_SECONDS = 0.002
 _IN_FLIGHT = re.compile(rb"scm_fds:\s*[1-9]")
@@ -65,18 +65,6 @@ def path_behind(link: str, own_folders: tuple[str, ...]) -> str:
         return own_folders[0]
 
 
-class Pacer:
-    """Lets long work share the event loop."""
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-
-    async def give_way(self) -> None:
-        if time.monotonic() - self._began > _SLICE_SECONDS:
-            await asyncio.sleep(0)
-            self._began = time.monotonic()
-
-
 class Census:
     """`own_folders` are the run's folder as its processes name it, each ending in a slash."""
 
@@ -93,7 +81,7 @@ class Census:
         return key in self.open_bytes or key in self.mapped_bytes
 
     async def take(self, tree: Iterable[Process]) -> None:
-        pacer, steps = Pacer(), 0
+        slice_began, steps = time.monotonic(), 0
         for process in tree:
             try:
                 for cost in self._read_process(f"/proc/{process.live_task}"):
@@ -101,7 +89,9 @@ class Census:
                     if steps > _MAX_STEPS:
                         self.is_complete = False
                         return
-                    await pacer.give_way()
+                    if time.monotonic() - slice_began > _SLICE_SECONDS:
+                        await asyncio.sleep(0)
+                        slice_began = time.monotonic()
             except OSError:
                 # A process that is exiting is closed to us as well, but it holds nothing.
                 if processes.has_memory(process):
@@ -118,9 +108,10 @@ class Census:
             rest = b""
             while data := maps.read(4096):
                 lines, _, rest = (rest + data).rpartition(b"\n")
-                if b"(deleted)" in lines or b"[anon_shmem:" in lines:
-                    for line in lines.split(b"\n"):
+                if _is_nameless(lines):
+                    for line in filter(_is_nameless, lines.split(b"\n")):
                         self._read_map(line)
+                        yield 1
                 yield _STEPS_PER_READ
 
     def _read_descriptor(self, folder: str, number: str) -> None:
@@ -135,10 +126,13 @@ class Census:
                 self.is_complete = False
 
     def _read_map(self, line: bytes) -> None:
-        if not line.endswith(b"(deleted)") and b"[anon_shmem:" not in line:
-            return
         addresses, _, offset, _, inode, path = line.split(None, 5)
         if sort := sort_of(os.fsdecode(path), self._own_folders):
             start, _, end = addresses.partition(b"-")
             key, reach = Key(sort, int(inode)), int(offset, 16) + int(end, 16) - int(start, 16)
             self.mapped_bytes[key] = max(reach, self.mapped_bytes.get(key, 0))
+
+
+def _is_nameless(maps: bytes) -> bool:
+    """Whether any of these lines maps something that no folder holds."""
+    return b" (deleted)\n" in maps or maps.endswith(b" (deleted)") or b" [anon_shmem:" in maps

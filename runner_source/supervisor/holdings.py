@@ -31,9 +31,8 @@ from runner_source.processes import Process
 from runner_source.supervisor.census import Census, Key, Sort, path_behind, sort_of
 
 _MAX_HANDLES = 256  # all the sandbox's runs draw on the supervisor's descriptors
-_MAX_REQUESTS = 4096
+_MAX_MAPS = 4096
 _REQUEST_SECONDS = 0.05  # how long after we allow a map it may take to appear
-_SLACK_BYTES = 2**19
 _ZERO_DEVICE = os.makedev(1, 5)
 
 
@@ -105,8 +104,8 @@ class Holdings:
                     self._unwritten_bytes += length_bytes
                 return
         self._requests.append(_Request(length_bytes, time.monotonic()))
-        if len(self._requests) > 2 * _MAX_REQUESTS:
-            self._requests = sorted(self._requests)[-_MAX_REQUESTS:]
+        if len(self._requests) > 2 * _MAX_MAPS:
+            self._requests = sorted(self._requests)[-_MAX_MAPS:]
             self._knows_all_memory = False
 
     def note_allocation(self, length_bytes: int) -> None:
@@ -136,11 +135,11 @@ class Holdings:
         sizes = (self.memory_bytes, self.deleted_bytes, self.estimated_disk_bytes)
         return not (self._handles or self._map_lengths or self._requests or any(sizes))
 
-    async def look_if_changed(self, tree: list[Process]) -> None:
+    async def look_if_changed(self, tree: list[Process], slack_bytes: float) -> None:
         """Most programs hold nothing, and none can come to hold much unless the machine does."""
         if self.is_empty:
             changes = (abs(now - then) for now, then in zip(self._read_use(), self._use_at_census))
-            if max(changes) < _SLACK_BYTES:
+            if max(changes) < slack_bytes:
                 return
         await self.look(tree)
 
@@ -180,6 +179,7 @@ class Holdings:
         """
         anonymous = (key for key in census.mapped_bytes if key.sort is Sort.ANONYMOUS_MAP)
         new = [key for key in anonymous if key not in self._map_lengths]
+        del new[_MAX_MAPS - len(self._map_lengths) :]  # the rest are estimated
         requests = sorted(self._requests)
         if self._knows_all_memory and len(new) > len(requests):  # /dev/zero, mapped only to read
             self._doubtful_maps.update(new)
@@ -216,6 +216,7 @@ class Holdings:
     ) -> None:
         exact_bytes = _total(sizes, Sort.MEMORY_FILE) + self._segment_bytes(census, tree)
         unmeasured = _unmeasured(census, sizes, Sort.MEMORY_FILE)
+        unmeasured += _unmeasured(census, self._map_lengths, Sort.ANONYMOUS_MAP)
         lengths = self._map_lengths.items()
         most_bytes = exact_bytes + sum(unmeasured)
         most_bytes += sum(n for key, n in lengths if census.has_seen(key) or not census.is_complete)

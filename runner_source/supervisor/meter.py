@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from remote_runtime.protocol.supervisor_side import SupervisedRun
 from runner_source import folders, processes
 from runner_source.confinement.walls import Walls
 from runner_source.processes import Process
-from runner_source.supervisor.census import Pacer
 from runner_source.supervisor.workers import Worker
+
+_SLACK = 1 / 64
+"""The share of a limit by which the machine's use may move before a quick run is searched."""
+_COUNTERS = ThreadPoolExecutor(max_workers=16)
+"""Not the loop's own threads, which work on folders can keep busy for long."""
 
 
 class Meter:
@@ -81,7 +87,8 @@ class Meter:
         if sum(process.threads for process in tree) > self._task_ceiling:
             self._run.exceed("processes")
 
-        await self._worker.holdings.look_if_changed(tree)
+        slack_bytes = min(self._limits["memory_bytes"], self._limits["disk_bytes"]) * _SLACK
+        await self._worker.holdings.look_if_changed(tree, slack_bytes)
         memory_bytes = await self._memory_bytes(alive)
         cgroup = self._worker.cgroup
         if cgroup is not None and cgroup.usage_bytes() > memory_bytes:
@@ -112,12 +119,14 @@ class Meter:
         # once is slow, so it is done only when it tells.
         if most_bytes <= self.peak_memory_bytes or (len(alive) == 1 and not held_bytes):
             return most_bytes
-        measure = processes.proportional if len(alive) > 1 else processes.resident
-        pacer, total_bytes, shared_bytes = Pacer(), 0, 0
-        for resident in map(measure, alive):
-            total_bytes += resident.total_bytes
-            shared_bytes += resident.shared_bytes
-            await pacer.give_way()
+        if len(alive) > 1:  # in a thread, since with very many maps even one count takes long
+            parts = await asyncio.get_running_loop().run_in_executor(
+                _COUNTERS, _proportional, alive
+            )
+        else:
+            parts = [*map(processes.resident, alive)]
+        total_bytes = sum(part.total_bytes for part in parts)
+        shared_bytes = sum(part.shared_bytes for part in parts)
         return total_bytes + max(0, held_bytes - shared_bytes)
 
     def _record(self, total_cpu_seconds: float, memory_bytes: int) -> None:
@@ -129,6 +138,10 @@ class Meter:
     def _check(self, limit: str, used: float) -> None:
         if used > self._limits[limit]:
             self._run.exceed(limit)
+
+
+def _proportional(alive: list[Process]) -> list[processes.Resident]:
+    return [processes.proportional(process) for process in alive]
 
 
 def _reported_cpu_seconds(tree: list[Process]) -> float:

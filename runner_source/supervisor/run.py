@@ -169,10 +169,10 @@ class Run(SupervisedRun):
         while (left_seconds := deadline - self._loop.time()) > 0:
             if await self._until(is_over, min(rest_seconds, left_seconds)):
                 break
-            began = time.thread_time()
+            began = time.process_time()
             await self._meter.observe()
             self._meter.observe_kills()
-            rest_seconds = max(_LOOK_SECONDS, (time.thread_time() - began) * _REST_PER_LOOK)
+            rest_seconds = max(_LOOK_SECONDS, (time.process_time() - began) * _REST_PER_LOOK)
             if disk_watch is None:
                 disk_watch = asyncio.ensure_future(self._watch_disk())
                 self.program_goes_on()

@@ -1,5 +1,6 @@
 """Limits count what a program really holds, under each set of walls and in sessions."""
 
+import asyncio
 import os
 import tempfile
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 
 from remote_runtime import Limits
 from runner_source import machine as memory
+from runner_source import processes
+from runner_source.supervisor import census
 from tests.isolation import holders, installation, machine
 from tests.isolation.driver import OUTSIDE_TMP
 from tests.isolation.holders import LIMITS, MIB, PRELUDE, outcome
@@ -130,3 +133,18 @@ THREAD_WITH_OWN_DESCRIPTORS = 0x100 | 0x800 | 0x10000
 async def test_without_a_broker(runtime, piece):
     code = f"{PRELUDE}libc.shmat.restype = ctypes.c_void_p\nfor _ in range(24): {piece}"
     assert outcome(await runtime.run(code, limits=LIMITS)) == "memory_bytes"
+
+
+async def test_a_census_gives_way_to_other_work_and_gives_up(monkeypatch):
+    monkeypatch.setattr(census, "_SLICE_SECONDS", -1)
+    (me, *_) = processes.tree(os.getpid(), adopts=True)
+    for steps, is_complete in [(10**6, True), (10, False)]:
+        monkeypatch.setattr(census, "_MAX_STEPS", steps)
+        count, turns = census.Census(("/nowhere/",)), 0
+        taking = asyncio.ensure_future(count.take([me]))
+        while not taking.done():
+            turns += 1
+            await asyncio.sleep(0)
+        await taking
+        assert count.is_complete == is_complete
+        assert 5 < turns < steps + 5
