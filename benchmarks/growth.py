@@ -10,6 +10,7 @@ from benchmarks.peers import echo
 from benchmarks.timing import Job, compare, figure, print_table
 from benchmarks.work import value_of
 from remote_runtime import Limits, Runtime
+from remote_runtime.testing import FakeProvider, returns
 
 _MB = 10**6
 
@@ -44,12 +45,41 @@ def _runs(runtime: Runtime, count: int) -> Job:
     return Job(work, count)
 
 
+def _small_items(runtime: Runtime, count: int) -> Job:
+    async def work() -> int:
+        return len(await value_of(runtime, f"[[0]] * {count}"))
+
+    return Job(work, count)
+
+
+def _files(runtime: Runtime, count: int) -> Job:
+    async def work() -> int:
+        result = await runtime.run(f"import os\nfor n in range({count}): os.mknod(str(n))")
+        return len(result.raise_for_error().files)
+
+    return Job(work, count)
+
+
+def _tenants(_: Runtime, count: int) -> Job:
+    """On the fake provider, so that only the host's own work is timed."""
+
+    async def work() -> int:
+        async with Runtime(FakeProvider(default=returns(1))) as runtime:
+            runs = (value_of(runtime, "1", tenant=str(n)) for n in range(count))
+            return sum(await asyncio.gather(*runs))
+
+    return Job(work, count)
+
+
 _WORK: list[tuple[str, int, Callable[[Runtime, int], Job]]] = [
     ("bytes of text, in and out", 6 * _MB, _text),
     ("records, in and out", 10_000, _records),
+    ("small lists, back", 100_000, _small_items),
+    ("files, back", 1_000, _files),
     ("log lines", 10_000, _log_lines),
     ("calls at once", 1_000, _calls),
     ("runs at once", 20, _runs),
+    ("tenants at once", 200, _tenants),
 ]
 
 

@@ -1,7 +1,4 @@
-"""Measuring and removing folders that a program may have made as awkward as it could.
-
-The walk holds one descriptor and does not recurse, so no depth defeats it. It follows no link.
-"""
+"""Measuring and removing folders that a program may have made as awkward as it could."""
 
 from __future__ import annotations
 
@@ -10,11 +7,12 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from runner_source.walk import walk
+
 ENTRY_BYTES = 4096
 """The least that an entry counts for, which also bounds the number of entries."""
 
 _FEW_BYTES = 32 * ENTRY_BYTES
-_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def measure_if_small(path: str) -> int | None:
@@ -46,32 +44,35 @@ def measure_if_small(path: str) -> int | None:
 
 def measure(path: str) -> int:
     """Return the bytes under `path`."""
-    sizes: dict[tuple[int, int], int] = {}
-    entries = 0
+    return sum(measuring(path))
+
+
+def measuring(path: str) -> Iterator[int]:
+    """Yield the bytes of each entry under `path`. The links to one file share its contents."""
     with suppress(OSError):  # it is changing under us; the next look will see the rest
-        for _, _, _, status in walk(path):
-            entries += 1
-            sizes[status.st_dev, status.st_ino] = _extra_bytes(status)
-    return entries * ENTRY_BYTES + sum(sizes.values())
+        for entry in walk(path):
+            yield ENTRY_BYTES + _extra_bytes(entry.status) // max(1, entry.status.st_nlink)
 
 
-def remove(path: str, kept_folder: str | None = None) -> int:
-    """Remove what can be removed of `path`, and return the bytes that it held.
+def remove(path: str) -> int:
+    """Remove what can be removed of `path`, and return the bytes that it held."""
+    return sum(removing(path))
+
+
+def removing(path: str, kept_folder: str | None = None) -> Iterator[int]:
+    """Remove each entry under `path` and yield its bytes, and then remove `path`.
 
     If `path` holds a folder with the name `kept_folder`, that one stays, with its contents.
     """
-    total = 0
     with suppress(OSError):
-        for parents, folder, name, status in walk(path):
+        for prefix, folder, name, status in walk(path):
             is_folder = stat.S_ISDIR(status.st_mode)
-            if (parents[0] if parents else is_folder and name) == kept_folder:
-                continue
+            if (prefix.partition("/")[0] or (is_folder and name)) != kept_folder:
+                with suppress(OSError):
+                    (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
             # Of several links to one file, the last is charged for the contents.
-            total += ENTRY_BYTES + (_extra_bytes(status) if status.st_nlink <= 1 else 0)
-            with suppress(OSError):
-                (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+            yield ENTRY_BYTES + (_extra_bytes(status) if status.st_nlink <= 1 else 0)
         os.rmdir(path)
-    return total
 
 
 def _is_open_folder(mode: int) -> bool:
@@ -80,63 +81,3 @@ def _is_open_folder(mode: int) -> bool:
 
 def _extra_bytes(status: os.stat_result) -> int:
     return max(0, status.st_blocks * 512 - ENTRY_BYTES) if stat.S_ISREG(status.st_mode) else 0
-
-
-def walk(path: str) -> Iterator[tuple[list[str], int, str, os.stat_result]]:
-    """Yield the names above each entry, its open folder, its name and its status.
-
-    A folder comes after its contents.
-    """
-    parents: list[str] = []
-    here = _enter(path, None)
-    try:
-        trail = [(os.listdir(here), os.fstat(here))]
-        while True:
-            names, folder_status = trail[-1]
-            if names:
-                name = names.pop()
-                try:
-                    status = os.stat(name, dir_fd=here, follow_symlinks=False)
-                    inner = _enter(name, here) if stat.S_ISDIR(status.st_mode) else None
-                except OSError:
-                    continue
-                if inner is None:
-                    yield parents, here, name, status
-                else:
-                    os.close(here)
-                    here = inner
-                    trail.append((os.listdir(here), os.fstat(here)))
-                    parents.append(name)
-            elif len(trail) == 1:
-                return
-            else:
-                trail.pop()
-                inner, here = here, os.open("..", _OPEN_FOLDER, dir_fd=here)
-                os.close(inner)
-                if not os.path.samestat(os.fstat(here), trail[-1][1]):
-                    return  # the folder was moved, so ".." led somewhere else
-                name = parents.pop()
-                yield parents, here, name, folder_status
-    finally:
-        os.close(here)
-
-
-def _enter(name: str, folder: int | None) -> int:
-    """Open a folder, giving its owner back any access that was taken away."""
-    try:
-        opened = os.open(name, _OPEN_FOLDER, dir_fd=folder)
-    except PermissionError:
-        if hasattr(os, "O_PATH"):
-            handle = os.open(name, os.O_PATH | _OPEN_FOLDER, dir_fd=folder)
-            try:
-                os.chmod(f"/proc/self/fd/{handle}", stat.S_IRWXU)
-            finally:
-                os.close(handle)
-        else:
-            os.chmod(name, stat.S_IRWXU, dir_fd=folder, follow_symlinks=False)
-        opened = os.open(name, _OPEN_FOLDER, dir_fd=folder)
-    with suppress(OSError):
-        mode = stat.S_IMODE(os.fstat(opened).st_mode)
-        if mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(opened, mode | stat.S_IRWXU)
-    return opened

@@ -7,27 +7,21 @@ by descriptors and follows no link, since a session's threads may still be runni
 from __future__ import annotations
 
 import os
-import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from remote_runtime.protocol.messages import MessageKind, encode_message
-from remote_runtime.protocol.names import MAX_FILES, is_file_name
 from remote_runtime.protocol.values import encode_value
-from runner_source import folders
+from runner_source.supervisor.listing import KnownFiles, Listing
+from runner_source.walk import OPEN_FOLDER, Entry
 
-_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_RECENT_NANOSECONDS = 2 * 10**9
-_MAX_DEPTH = 512  # no name that is short enough to be sent goes deeper
-
-_Signature = tuple[int, int, int]
+_SKIPPED_A_MESSAGE = 20  # so that the host can decode any one of them at once
 
 
 class Exchange:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._known: dict[str, _Signature] = {}
+        self._known = KnownFiles()
 
     def store(self, name: str, data: bytes | None, executable: bool) -> None:
         """Write a file, or with no `data` make a folder. A link in its place is replaced."""
@@ -43,7 +37,8 @@ class Exchange:
                 os.open(leaf, flags, 0o755 if executable else 0o644, dir_fd=folder), "wb"
             ) as f:
                 f.write(data)
-            self._known[name] = _signature(folder, leaf, os.stat(leaf, dir_fd=folder))
+            status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            self._known.add_new(Entry(name.removesuffix(leaf), folder, leaf, status))
 
     def is_untouched(self) -> bool:
         """A quick look that spares most runs the full one."""
@@ -53,51 +48,29 @@ class Exchange:
         except OSError:
             return False
 
-    def collect(self, max_file_bytes: int, max_bytes: int) -> list[bytes]:
-        """Return messages for what is new or changed. The smallest files get the room."""
-        changed, skipped = self._survey()
-        messages: list[bytes] = []
-        for size, name in sorted(changed):
+    def begin_listing(self) -> Listing:
+        return Listing(self._folder, self._known)
+
+    def collect(self, listing: Listing, max_file_bytes: int, max_bytes: int) -> Iterator[bytes]:
+        """Yield messages for what is new or changed. The smallest files get the room."""
+        self._known, skipped = listing.known, listing.skipped
+        for size, name in listing.changed:
             if size > max_file_bytes:
-                skipped[name] = f"its {size} bytes are over message_bytes"
+                skipped.add(name, f"its {size} bytes are over message_bytes")
             elif size > max_bytes:
-                skipped[name] = f"its {size} bytes do not fit in files_bytes"
-            elif len(messages) == MAX_FILES:
-                skipped[name] = f"a run returns at most {MAX_FILES} files"
+                skipped.add(name, f"its {size} bytes do not fit in files_bytes")
             else:
                 try:
                     body = encode_value({"name": name, "data": self._read(name, size)})
                 except OSError as error:
-                    skipped[name] = f"it could not be read: {error.strerror}"
+                    skipped.add(name, f"it could not be read: {error.strerror}")
                 else:
-                    messages.append(encode_message(MessageKind.FILE, body))
                     max_bytes -= size
-        if skipped:
-            named = [[name[:1024], why] for name, why in list(skipped.items())[:MAX_FILES]]
-            if len(skipped) > MAX_FILES:
-                named[-1] = ["...", f"and {len(skipped) - MAX_FILES + 1} more"]
-            messages.append(encode_message(MessageKind.SKIPPED, encode_value(named)))
-        return messages
-
-    def _survey(self) -> tuple[list[tuple[int, str]], dict[str, str]]:
-        before, self._known = self._known, {}
-        changed, skipped = [], {}
-        with suppress(OSError):  # the program removed the folder itself
-            for parents, folder, leaf, status in folders.walk(self._folder):
-                if stat.S_ISDIR(status.st_mode):
-                    continue
-                name = "/".join([*parents[:_MAX_DEPTH], leaf])
-                is_same = before.get(name) == (status.st_ino, status.st_size, status.st_mtime_ns)
-                self._known[name] = before[name] if is_same else _signature(folder, leaf, status)
-                if is_same:
-                    continue
-                if not stat.S_ISREG(status.st_mode):
-                    skipped[name] = "it is a link or a special file"
-                elif not is_file_name(name):
-                    skipped[name] = "its name is too long, or is not UTF-8"
-                else:
-                    changed.append((status.st_size, name))
-        return changed, skipped
+                    yield encode_message(MessageKind.FILE, body)
+        entries = list(skipped.as_dict().items())
+        for start in range(0, len(entries), _SKIPPED_A_MESSAGE):
+            batch = entries[start : start + _SKIPPED_A_MESSAGE]
+            yield encode_message(MessageKind.SKIPPED, encode_value(batch))
 
     def _read(self, name: str, size: int) -> bytes:
         *parents, leaf = name.split("/")
@@ -108,24 +81,14 @@ class Exchange:
 
     @contextmanager
     def _opened(self, parts: list[str], *, create: bool) -> Iterator[int]:
-        here = os.open(self._folder, _OPEN_FOLDER)
+        here = os.open(self._folder, OPEN_FOLDER)
         try:
             for part in parts:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(part, dir_fd=here)
-                outer, here = here, os.open(part, _OPEN_FOLDER, dir_fd=here)
+                outer, here = here, os.open(part, OPEN_FOLDER, dir_fd=here)
                 os.close(outer)
             yield here
         finally:
             os.close(here)
-
-
-def _signature(folder: int, leaf: str, status: os.stat_result) -> _Signature:
-    """File times tick more slowly than runs go by. Set back a shade, any rewrite will show."""
-    if stat.S_ISREG(status.st_mode) and time.time_ns() - status.st_mtime_ns < _RECENT_NANOSECONDS:
-        with suppress(OSError):
-            times = (status.st_atime_ns, status.st_mtime_ns - 1)
-            os.utime(leaf, ns=times, dir_fd=folder, follow_symlinks=False)
-            status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
-    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -12,6 +12,7 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 
 from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import FrameType
@@ -47,6 +48,7 @@ class Run(SupervisedRun):
         self._meter = Meter(self, worker, own_bytes)
         self._forwarder = Forwarder(self.lane, worker)
         self._files = MessageDecoder({MessageKind.FILE: float("inf")})
+        self._asked_for_patience_at = 0.0
         worker.assign(self)
 
     def on_change(self) -> None:
@@ -72,6 +74,7 @@ class Run(SupervisedRun):
             if worker.status == -signal.SIGKILL and machine.out_of_memory_kills() > kills_before:
                 self.exceed("sandbox_memory")
 
+        folder.on_slice, self._asked_for_patience_at = self._ask_for_patience, self._loop.time()
         is_clean = is_parked = await self._interrupt() and await self._park()
         if not is_parked:
             is_routine = self.state is SupervisorState.FINISHED and self.start.session is None
@@ -80,14 +83,13 @@ class Run(SupervisedRun):
         self._forwarder.close()
         if is_clean and self.has_started and (self.stop is None or self.stop.return_files):
             limits = self.start.limits
-            for message in await folder.changed_files(
-                limits["message_bytes"], limits["files_bytes"]
-            ):
-                self.lane.send(FrameType.FILES, message)
+            send = partial(self.lane.send, FrameType.FILES)
+            await folder.send_changes(send, limits["message_bytes"], limits["files_bytes"])
         is_folder_kept = is_parked or (is_clean and await self._keep_folder_alone())
         if not is_folder_kept:
             meter.observe_disk(await folder.remove(is_quiet=is_clean))
         worker.assign(None)
+        folder.on_slice = lambda: None
         return events.End(
             is_clean=is_clean,
             interpreter_kept=is_parked,
@@ -96,6 +98,12 @@ class Run(SupervisedRun):
             cpu_seconds=meter.cpu_seconds,
             peak_memory_bytes=meter.peak_memory_bytes,
         )
+
+    def _ask_for_patience(self) -> None:
+        """An empty piece of the files tells the host that this run's ending is still being made."""
+        if self._loop.time() > self._asked_for_patience_at + 1:
+            self._asked_for_patience_at = self._loop.time()
+            self._core.wire.outbox.send_control(FrameType.FILES, self.lane.run)
 
     def _store_files(self, data: bytes) -> None:
         self.lane.acknowledge(len(data))

@@ -67,6 +67,9 @@ class Limits(BaseModel):
     """The logs plus the value or error."""
     message_bytes: Size = 64 * 2**20
     """The arguments of one call, one reply, the inputs, or one file or image."""
+    decoded_bytes: Size = 300 * 2**20
+    """The host's memory for one result, or for the arguments of the calls in progress, as estimated
+    from their items. If it is not set, it rises with `output_bytes` and `message_bytes`."""
     code_bytes: Size = 2**20
     """The source, as UTF-8."""
     calls: Count = 10_000
@@ -97,3 +100,12 @@ def fields_set_in(limits: Limits | None) -> dict[str, Any]:
 
 def overlay(base: Limits, limits: Limits | None) -> Limits:
     return base.model_copy(update=fields) if (fields := fields_set_in(limits)) else base
+
+
+def max_decoded_bytes(limits: Limits) -> int:
+    """Whoever raises the size of messages past its default means them to be decoded too."""
+    usual_bytes = Limits.model_fields["message_bytes"].default
+    largest_bytes = max(limits.message_bytes, limits.output_bytes)
+    if largest_bytes <= usual_bytes or "decoded_bytes" in limits.model_fields_set:
+        return limits.decoded_bytes
+    return int(limits.decoded_bytes * largest_bytes // usual_bytes)

@@ -9,8 +9,9 @@ from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings
 from remote_runtime.configuration import ConfigurationError, configure, warn_of_misspellings
 from remote_runtime.handles import RunHandle
-from remote_runtime.host.engine import Engine
+from remote_runtime.host.engine import Engine, outside_cancel_scopes
 from remote_runtime.host.request import OnLog, Request, prepare
+from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.uploads import Files
 from remote_runtime.limits import Limits, fields_set_in, overlay
 from remote_runtime.providers.registry import provider_named
@@ -97,6 +98,7 @@ class Runtime:
         self._closed = False
         # By process too: a forked child must neither use its parent's engines nor finalise them.
         self._engines: dict[tuple[int, asyncio.AbstractEventLoop], Engine] = {}
+        self._orphans: dict[int, list[PooledSandbox]] = {}  # of closed event loops, by process
 
     @property
     def limits(self) -> Limits:
@@ -192,19 +194,25 @@ class Runtime:
 
     def stats(self) -> RuntimeStats:
         """What is going on now, and counts since the runtime was made."""
-        return total(engine.stats() for _, engine in self._own_engines())
+        engines = [engine.stats() for _, engine in self._own_engines()]
+        orphans = len(self._orphans.get(os.getpid(), ()))
+        return total([*engines, RuntimeStats(sandboxes=orphans)])
 
     async def aclose(self) -> None:
         """End the live runs, and wait until every sandbox is gone. It may be called again."""
         self._closed = True
-        here = asyncio.get_running_loop()
-        for loop, engine in self._own_engines():
-            if loop is here:
-                await engine.dispose()
-            elif loop.is_running():
-                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(engine.dispose(), loop))
-            elif not loop.is_closed():
-                await asyncio.to_thread(loop.run_until_complete, engine.dispose())
+        here, engines = asyncio.get_running_loop(), self._own_engines()
+        if orphans := self._orphans.pop(os.getpid(), None):
+            engines.append((here, Engine(self._provider, self._settings, self._limits, orphans)))
+        with outside_cancel_scopes():
+            for loop, engine in engines:
+                if loop is here:
+                    await engine.dispose()
+                elif loop.is_running():
+                    disposal = asyncio.run_coroutine_threadsafe(engine.dispose(), loop)
+                    await asyncio.wrap_future(disposal)
+                elif not loop.is_closed():
+                    await asyncio.to_thread(loop.run_until_complete, engine.dispose())
 
     async def __aenter__(self) -> Self:
         self._check_open()
@@ -233,17 +241,18 @@ class Runtime:
         key = (os.getpid(), asyncio.get_running_loop())
         if key not in self._engines:
             self._own_engines()
-            self._engines[key] = Engine(self._provider, self._settings, self._limits)
+            orphans = self._orphans.pop(os.getpid(), [])
+            self._engines[key] = Engine(self._provider, self._settings, self._limits, orphans)
         self._check_open()  # last, so that an engine that `aclose` has just missed is never used
         return self._engines[key]
 
     def _own_engines(self) -> list[tuple[asyncio.AbstractEventLoop, Engine]]:
-        """Those of this process. Any whose loop has closed, taking its sandboxes, are dropped."""
+        """Those of this process. One whose loop has closed leaves its sandboxes to the next."""
         own = []
         for (pid, loop), engine in self._engines.copy().items():
             if pid == os.getpid() and not loop.is_closed():
                 own.append((loop, engine))
-            elif pid == os.getpid():
-                self._engines.pop((pid, loop), None)
+            elif pid == os.getpid() and self._engines.pop((pid, loop), None) is not None:
+                self._orphans.setdefault(pid, []).extend(engine.pool.abandon())
                 engine.release_threads()
         return own

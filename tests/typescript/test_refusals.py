@@ -87,7 +87,7 @@ def test_pathological_source_is_cut_off(unit, chars):
 
 
 def test_short_nonsense_that_takes_seconds_to_parse_is_left_to_the_child(monkeypatch):
-    monkeypatch.setattr(isolation, "_compile_in_child", lambda source: "in the child")
+    monkeypatch.setattr(isolation, "_compile_in_child", lambda *_: "in the child")
     assert compile_at_once("<}!!${" * 170) is None
     assert compile_program("<}!!${" * 170) == "in the child"
 

@@ -84,6 +84,7 @@ def run(
     memory_bytes: Annotated[str | None, _limit("memory_bytes", "Resident memory.")] = None,
     output_bytes: Annotated[str | None, _limit("output_bytes", "Logs plus value.")] = None,
     message_bytes: Annotated[str | None, _limit("message_bytes", "One call or reply.")] = None,
+    decoded_bytes: Annotated[str | None, _limit("decoded_bytes", "A value, once decoded.")] = None,
     code_bytes: Annotated[str | None, _limit("code_bytes", "The source.")] = None,
     calls: Annotated[str | None, _limit("calls", "Host calls in all.")] = None,
     parallel_calls: Annotated[str | None, _limit("parallel_calls", "Host calls at once.")] = None,

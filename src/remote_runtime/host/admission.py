@@ -18,7 +18,11 @@ class QueueEntry:
         self.tenant = tenant
         self.admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         """Resolves to true when the run may start, or to false if the queue is full."""
-        self.is_aside = False
+        self.is_aside = self.is_released = False
+
+    @property
+    def is_admitted(self) -> bool:
+        return self.admitted.done() and self.admitted.result()
 
 
 class Admission:
@@ -32,19 +36,22 @@ class Admission:
         self._has_room = has_room
         self._going: Counter[str | None] = Counter()
         # Tenants are in the order in which they were last served, which breaks ties.
-        self._lines: dict[str | None, OrderedDict[QueueEntry, None]] = {}
+        self._lines: OrderedDict[str | None, OrderedDict[QueueEntry, None]] = OrderedDict()
+        # Only lines of several runs are here, by length. There are few different lengths.
+        self._long_lines: dict[int, set[str | None]] = {}
         self._aside: Counter[str | None] = Counter()
         self._timer: asyncio.TimerHandle | None = None
 
     def request(self, tenant: str | None = None) -> QueueEntry:
         entry = QueueEntry(tenant)
-        self._lines.setdefault(tenant, OrderedDict())[entry] = None
-        self.waiting += 1
+        self._join_line(entry)
         self._advance()
         if self.waiting > self._max_waiting and not entry.admitted.done():
             # From the longest line, so that one tenant's flood cannot shut the others out.
-            line = max(self._lines.values(), key=lambda line: (len(line), entry in line))
-            refused = next(reversed(line))
+            longest = self._long_lines[max(self._long_lines)] if self._long_lines else {tenant}
+            refused = next(
+                reversed(self._lines[tenant if tenant in longest else next(iter(longest))])
+            )
             self._leave_line(refused)
             refused.admitted.set_result(False)
         return entry
@@ -65,12 +72,15 @@ class Admission:
         """Rejoin the tenant's line, at its head."""
         entry.admitted = asyncio.get_running_loop().create_future()
         self._leave_aside(entry)
-        self._lines.setdefault(entry.tenant, OrderedDict())[entry] = None
+        self._join_line(entry)
         self._lines[entry.tenant].move_to_end(entry, last=False)
-        self.waiting += 1
         self._advance()
 
     def release(self, entry: QueueEntry) -> None:
+        """Calling this again does nothing."""
+        if entry.is_released:
+            return
+        entry.is_released = True
         if entry.is_aside:
             self._leave_aside(entry)
         elif not entry.admitted.done():
@@ -98,8 +108,8 @@ class Admission:
                 self._timer = loop.call_later(_LOOK_AGAIN_SECONDS, self._advance)
                 return
             tenant = self._next_tenant()
-            line = self._lines[tenant] = self._lines.pop(tenant)
-            entry = next(iter(line))
+            self._lines.move_to_end(tenant)
+            entry = next(iter(self._lines[tenant]))
             self._leave_line(entry)
             self.running += 1
             self._going[tenant] += 1
@@ -111,11 +121,25 @@ class Admission:
                 return tenant
         return min(self._lines, key=self._going.__getitem__)
 
+    def _join_line(self, entry: QueueEntry) -> None:
+        self._lines.setdefault(entry.tenant, OrderedDict())[entry] = None
+        self._note_length(entry.tenant, change=1)
+
     def _leave_line(self, entry: QueueEntry) -> None:
         del self._lines[entry.tenant][entry]
-        self.waiting -= 1
-        if not self._lines[entry.tenant]:
-            del self._lines[entry.tenant]
+        self._note_length(entry.tenant, change=-1)
+
+    def _note_length(self, tenant: str | None, change: int) -> None:
+        self.waiting += change
+        length = len(self._lines[tenant])
+        if (before := length - change) > 1:
+            self._long_lines[before].remove(tenant)
+            if not self._long_lines[before]:
+                del self._long_lines[before]
+        if length > 1:
+            self._long_lines.setdefault(length, set()).add(tenant)
+        elif length == 0:
+            del self._lines[tenant]
 
 
 def _count_down(counts: Counter[str | None], tenant: str | None) -> None:

@@ -5,19 +5,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from remote_runtime.host.calls import HostCalls
+from remote_runtime.host.codec import in_slices
 from remote_runtime.host.log_feed import LogFeed
 from remote_runtime.host.sandbox import PooledSandbox
-from remote_runtime.limits import Limits
+from remote_runtime.limits import Limits, max_decoded_bytes
 from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.flow import Lane
-from remote_runtime.protocol.host_side import HostRun, Log
+from remote_runtime.protocol.host_side import HostRun
+from remote_runtime.protocol.logs import Log
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.state import HostState
 from remote_runtime.results import CallRecord
 from remote_runtime.waiter import Waiter
 
 CLEANUP_SECONDS = 10
+_TRANSFER_SECONDS = 60  # the supervisor bounds its own work on a folder to well under this
 
 # The supervisor enforces the wall limit, and the host's own clock is there in case it does not.
 # The host waits longer where a result may be held up by a cut that it has yet to notice.
@@ -32,7 +35,7 @@ class Attempt:
         make_calls: Callable[[Lane], HostCalls],
         feed: LogFeed | None,
     ) -> None:
-        self.outcome = HostRun(vars(limits))
+        self.outcome = HostRun({**vars(limits), "decoded_bytes": max_decoded_bytes(limits)})
         self.wall_seconds = 0.0
         self.call_records: list[CallRecord] = []
         self.cleanup_problem: str | None = None
@@ -63,11 +66,12 @@ class Attempt:
             self._lane.discard()
             self._calls.stop()
             if self.outcome.state is not HostState.UNSENT:
-                await self._clean_up(transfer_seconds=setup_seconds)
+                await self._clean_up(transfer_seconds=max(setup_seconds, _TRANSFER_SECONDS))
         finally:
             self._connection.lost.remove_done_callback(self._on_connection_lost)
             self._connection.close_lane(self._lane)
             self.call_records = await self._calls.close()
+        await in_slices(self.outcome.decode_result())
 
     def _on_sent(self) -> None:
         self._sent_at = self._loop.time()
@@ -84,8 +88,8 @@ class Attempt:
             self._connection.fail("the runner sent more than it had credit for")
         self._waiter.notify()
 
-    def _on_connection_lost(self, lost: asyncio.Future[str]) -> None:
-        self.outcome.lose_connection(lost.result())
+    def _on_connection_lost(self, _: object) -> None:
+        self.outcome.lose_connection(self._sandbox.reason_lost)
         self._waiter.notify()
 
     def _has_ending(self) -> bool:
@@ -131,7 +135,7 @@ class Attempt:
             else:
                 self._connection.fail(f"the runner did not end a run within {waited_seconds:.0f} s")
         if run.end is None:
-            run.returned.skipped["..."] = "the sandbox was lost before all its files were back"
+            run.returned.skipped.summarize("the sandbox was lost before all its files were back")
             self.cleanup_problem = await asyncio.shield(self._sandbox.ended)
         elif not run.end.is_clean:
             self.cleanup_problem = "some survived being killed, so the sandbox is retired"

@@ -9,7 +9,7 @@ RUNNER_NAME = "runner.py"
 _PACKAGE = Path(__file__).parent.parent
 _PROTOCOL_MODULES = (
     *("conversion", "events", "flow", "frames", "messages", "names", "pieces", "quick_base64"),
-    *("state", "supervisor_side", "values", "wire"),
+    *("skipped", "state", "supervisor_side", "values", "wire"),
 )
 
 

@@ -6,21 +6,24 @@ import functools
 import inspect
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from remote_runtime.bindings import CallError, is_async
 from remote_runtime.host import telemetry
 from remote_runtime.host.arguments import means_keywords
+from remote_runtime.host.codec import ReplyEncoder, in_slices
 from remote_runtime.host.request import Request
 from remote_runtime.host.threads import HostThreads
+from remote_runtime.limits import max_decoded_bytes
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane
 from remote_runtime.protocol.frames import FrameType
-from remote_runtime.protocol.host_side import Call
+from remote_runtime.protocol.host_side import Call, too_many_items
+from remote_runtime.protocol.large_values import PIECE_BYTES, LargeValue, is_quick_to_decode
 from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.names import no_such_function
-from remote_runtime.protocol.pieces import Piece
+from remote_runtime.protocol.pieces import Body, Piece
 from remote_runtime.protocol.values import (
     MalformedValueError,
     TooLargeError,
@@ -30,6 +33,7 @@ from remote_runtime.protocol.values import (
     well_formed,
 )
 from remote_runtime.results import CallRecord
+from remote_runtime.waiter import Waiter
 
 Value = TypeVar("Value")
 
@@ -37,6 +41,8 @@ _ERROR_CHARS = 64 * 1024
 _RECORDED_CHARS = 1000
 _WAITING_OVERHEAD_BYTES = 128  # what a waiting call costs us besides its body
 _CANCEL_SECONDS = 1
+_BYTES_A_TURN = 4 * PIECE_BYTES
+_FUNCTIONS_WORTH_SEARCHING = 50
 
 
 @dataclass
@@ -51,7 +57,7 @@ class _Entry:
     def settle(self, outcome: Any, error: str | None = None) -> CallRecord:
         if self.record is None:
             self.record = CallRecord(
-                name=self.name[:_RECORDED_CHARS],
+                name=self.name,
                 outcome=outcome,
                 error=error and error[:_RECORDED_CHARS],
                 seconds=time.monotonic() - self.began,
@@ -59,24 +65,28 @@ class _Entry:
         return self.record
 
 
-class _ThreadShare:
-    """A run's share of the host's threads."""
+class ThreadShare:
+    """A run's share of its tenant's share of the host's threads."""
 
-    def __init__(self, threads: HostThreads, limit: int) -> None:
-        self._threads = threads
-        self._free_threads = asyncio.Semaphore(limit)
+    def __init__(self, threads: HostThreads, tenants: asyncio.Semaphore, limit: int) -> None:
+        self.threads = threads
+        self._tenants = tenants
+        self._own = asyncio.Semaphore(limit)
 
     async def run(self, entry: _Entry, function: Callable[[], Value]) -> Value:
-        async with self._free_threads:
+        def call() -> Value:
             entry.is_on_a_thread = True
+            return function()
+
+        async with self._own:
             try:
-                return await self._threads.run(function)
+                return await self.threads.run_within(self._tenants, call)
             finally:
                 entry.is_on_a_thread = False
 
 
 # Whatever a host function starts inherits this and may outlive the run, so it holds no run's data.
-_call_in_progress: contextvars.ContextVar[tuple[_ThreadShare, _Entry]] = contextvars.ContextVar(
+_call_in_progress: contextvars.ContextVar[tuple[ThreadShare, _Entry]] = contextvars.ContextVar(
     "call"
 )
 
@@ -90,16 +100,21 @@ async def on_host_thread(function: Callable[[], Value]) -> Value:
 
 
 class HostCalls:
-    def __init__(
-        self, request: Request, lane: Lane, threads: HostThreads, max_threads: int
-    ) -> None:
+    def __init__(self, request: Request, lane: Lane, threads: ThreadShare) -> None:
         self._request = request
         self._limits = request.limits
         self._lane = lane
-        self._threads = _ThreadShare(threads, max_threads)
+        self._threads = threads
+        self._encoder = ReplyEncoder(
+            threads.threads, strict=request.strict, max_bytes=request.limits.message_bytes
+        )
+        self._max_decoded_bytes = max_decoded_bytes(request.limits)
+        self._decoded_bytes: dict[int, int] = {}  # for each large call in progress
+        self._is_decoding = False  # later calls wait meanwhile, which keeps them in order
+        self._room = Waiter()
         self._context = contextvars.copy_context()
         self._entries: list[_Entry] = []
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: deque[Call] = deque()
         self._waiting_bytes = 0
         self._withheld_bytes = 0
@@ -135,24 +150,36 @@ class HostCalls:
             self.acknowledge(0)
             for entry in self._entries:
                 entry.settle("abandoned" if entry.is_on_a_thread else "cancelled")
-            for task in self._tasks.values():
+            for task in self._tasks:
                 task.cancel()
 
     async def close(self) -> list[CallRecord]:
         self.stop()
-        if self._tasks:  # a function that will not be cancelled is not waited for
-            await asyncio.wait(self._tasks.values(), timeout=_CANCEL_SECONDS)
+        # A function that will not be cancelled is not waited for.
+        if not all(task.done() for task in self._tasks):
+            await asyncio.wait(self._tasks, timeout=_CANCEL_SECONDS)
         return [entry.settle("cancelled") for entry in self._entries]
 
     def _advance(self) -> None:
         self._is_advance_due = False
+        enough_at = self._waiting_bytes - _BYTES_A_TURN
         while self._waiting and self._has_room():
+            if self._waiting_bytes < enough_at:
+                self._advance_soon()
+                break
             call = self._waiting.popleft()
             self._waiting_bytes -= _weight(call)
             self._begin(call)
         self.acknowledge(0)
 
+    def _advance_soon(self) -> None:
+        if self._waiting and not self._is_advance_due:
+            self._is_advance_due = True
+            self._loop.call_soon(self._advance)
+
     def _has_room(self) -> bool:
+        if self._is_decoding:
+            return False
         held_bytes = self._in_progress_bytes + self._lane.queued_bytes
         return not self._in_progress or (
             len(self._in_progress) < self._limits.parallel_calls
@@ -169,21 +196,47 @@ class HostCalls:
             return
         entry = _Entry("?")
         self._entries.append(entry)
-        try:
-            invoke = self._look_up(call, entry)
-        except LookupError as error:
-            self._refuse(call.id, entry, str(error))
-            return
-        making = self._make(call.id, entry, invoke)
-        self._tasks[call.id] = self._loop.create_task(making, context=self._context.copy())
-
-    def _look_up(self, call: Call, entry: _Entry) -> Callable[[], object]:
         if call.body is None:
-            raise LookupError(self._too_large("arguments are"))
+            self._refuse(call.id, entry, self._too_large("arguments are"))
+        elif is_quick_to_decode(call.body, self._max_decoded_bytes):
+            try:
+                content = decode_value(call.body, envelope=2)
+            except MalformedValueError:
+                content = None
+            self._dispatch(call.id, entry, content)
+        else:
+            self._is_decoding = True
+            self._start_task(self._decode_large(call.id, call.body, entry))
+
+    async def _decode_large(self, call_id: int, body: Body, entry: _Entry) -> None:
+        value, most_bytes = LargeValue(body, envelope=2), self._max_decoded_bytes
         try:
-            content = decode_value(call.body, envelope=2)
+            cost = await in_slices(value.measure(most_bytes))
+            await self._room.until(lambda: sum(self._decoded_bytes.values()) + cost <= most_bytes)
+            self._decoded_bytes[call_id] = cost
+            self._dispatch(call_id, entry, await in_slices(value.decode()))
         except MalformedValueError:
-            content = None
+            self._dispatch(call_id, entry, None)
+        except TooLargeError:
+            self._refuse(call_id, entry, too_many_items("arguments have", most_bytes))
+        finally:
+            self._is_decoding = False
+            self._advance_soon()
+
+    def _dispatch(self, call_id: int, entry: _Entry, content: object) -> None:
+        try:
+            invoke = self._look_up(content, entry)
+        except LookupError as error:
+            self._refuse(call_id, entry, str(error))
+        else:
+            self._start_task(self._make(call_id, entry, invoke))
+
+    def _start_task(self, job: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(job, context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _look_up(self, content: object, entry: _Entry) -> Callable[[], object]:
         match content:
             case {
                 "name": str(name),
@@ -191,28 +244,31 @@ class HostCalls:
                 "args": list(args),
                 "kwargs": dict(kwargs),
             }:
-                entry.name = name if member is None else f"{name}.{member}"
+                entry.name = (name if member is None else f"{name}.{member}")[:_RECORDED_CHARS]
                 table = self._request.bindings
                 if (function := table.functions.get((name, member))) is None:
                     if member and name in table.defaults:
                         entry.bound_name = name
                         return functools.partial(table.defaults[name], member, *args, **kwargs)
-                    members = [m for n, m in table.functions if n == name and m]
-                    raise LookupError(no_such_function(name[:200], member or "", members))
+                    raise LookupError(self._no_such_function(name[:200], (member or "")[:50]))
                 entry.bound_name = entry.name
                 if self._request.language == "typescript" and means_keywords(function, args):
                     args, kwargs = [], args[0]
                 return functools.partial(function, *args, **kwargs)
         raise LookupError("the call is malformed")
 
+    def _no_such_function(self, name: str, member: str) -> str:
+        """The worker suggests names too, so a long search here would only serve a flood."""
+        functions = self._request.bindings.functions
+        if len(functions) > _FUNCTIONS_WORTH_SEARCHING:
+            return f"{name} has no function {member!r}"
+        return no_such_function(name, member, [m for n, m in functions if n == name and m])
+
     async def _make(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
-        try:
-            with telemetry.span("call", function=entry.bound_name) as span:
-                await self._answer(call_id, entry, invoke)
-                outcome = entry.settle("cancelled").outcome
-                span.finish(ok=outcome == "ok", outcome=outcome)
-        finally:
-            self._tasks.pop(call_id, None)
+        with telemetry.span("call", function=entry.bound_name) as span:
+            await self._answer(call_id, entry, invoke)
+            outcome = entry.settle("cancelled").outcome
+            span.finish(ok=outcome == "ok", outcome=outcome)
 
     async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
@@ -228,12 +284,7 @@ class HostCalls:
             self._refuse(call_id, entry, _message_of(error), details)
             return
         try:
-            body = encode_pieces(
-                value,
-                name=f"{entry.name}()",
-                strict=self._request.strict,
-                max_bytes=self._limits.message_bytes,
-            )
+            body = await self._encoder.encode(value, f"{entry.name}()")
         except TooLargeError:
             self._refuse(call_id, entry, self._too_large("reply is"))
         except Exception as error:
@@ -262,9 +313,9 @@ class HostCalls:
 
     def _on_replied(self, call_id: int) -> None:
         self._in_progress_bytes -= self._in_progress.pop(call_id)
-        if self._waiting and not self._is_advance_due:
-            self._is_advance_due = True
-            self._loop.call_soon(self._advance)
+        if self._decoded_bytes.pop(call_id, 0):
+            self._room.notify()
+        self._advance_soon()
 
     def _too_large(self, subject: str) -> str:
         return f"the {subject} over the limit of {self._limits.message_bytes} bytes (message_bytes)"

@@ -10,9 +10,10 @@ wire then makes good whatever was lost, and no run notices more than a pause.
 import asyncio
 import itertools
 import logging
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from remote_runtime.protocol import events
 from remote_runtime.protocol.flow import Lane
@@ -79,7 +80,7 @@ class Connection:
         self._closing_sessions: dict[int, asyncio.Future[bool]] = {}
         self._breaks: list[_Break] = []  # since the connection last worked
         self._reconnect_deadline = asyncio.timeout(None)
-        self._pinged_at = self._answered_before_at = self._loop.time()
+        self._greeted_at = 0.0
         self._owner = self._loop.create_task(self._stay_connected())
 
     @property
@@ -93,14 +94,16 @@ class Connection:
 
     @property
     def is_stale(self) -> bool:
-        """The event loop was blocked for so long that the runner may have given up on us."""
-        unheard_seconds = 0 if self._breaks else self._loop.time() - self._last_answered_at
-        return unheard_seconds > self.runner_patience_seconds / 2
+        """We were blocked or suspended for so long that the runner may have given up on us.
 
-    @property
-    def _last_answered_at(self) -> float:
-        """When we sent the latest ping that the runner has answered."""
-        return self._answered_before_at if self._wire.missed_pings else self._pinged_at
+        Only the answer to a recent ping shows otherwise, since other bytes may have waited as long.
+        """
+        # The wall clock, unlike the event loop's, goes on while the machine sleeps.
+        unheard_seconds = time.time() - max(self._greeted_at, self._wire.answered_ping_time)
+        return not self._breaks and unheard_seconds > self.runner_patience_seconds / 2
+
+    def ping(self) -> None:
+        self._wire.ping(time.time())
 
     def send(self, event: events.Event, run: int = 0) -> None:
         self._wire.send(event, run)
@@ -130,12 +133,12 @@ class Connection:
 
     async def close(self) -> None:
         """Ask the runner to exit. Only destroying the sandbox confirms that it has."""
-        self.fail("the sandbox was shut down")
-        self._owner.cancel()
-        await asyncio.wait([self._owner])
+        if not self._loop.is_closed():
+            self.fail("the sandbox was shut down")
+        await self._end_tasks(self._owner)
         if (process := self._process) is None:
             return
-        if self.is_resumable and not self._breaks:
+        if self.is_resumable and not self._breaks and not self._loop.is_closed():
             with suppress(Exception):
                 async with asyncio.timeout(_LAST_WORDS_SECONDS):
                     await process.write(line(events.Goodbye()))
@@ -181,16 +184,13 @@ class Connection:
             while self._wire.missed_pings <= (allowed_beats := self._allowed_beats()):
                 if (await asyncio.wait([carrier], timeout=self.beat_seconds))[0]:
                     return carrier.result()
-                self._answered_before_at = self._last_answered_at
-                self._pinged_at = self._loop.time()
                 if self.greeting.done() or self.is_resumable:
-                    self._wire.ping()
+                    self.ping()
             return self._break(
                 f"the runner went silent for {self.beat_seconds * allowed_beats:g} s"
             )
         finally:
-            carrier.cancel()
-            await asyncio.wait([carrier])
+            await self._end_tasks(carrier)
 
     def _allowed_beats(self) -> int:
         """A sandbox that is starting, or was too slow for the last try, is given longer."""
@@ -213,9 +213,13 @@ class Connection:
                 await asyncio.wait([reader], timeout=_LAST_WORDS_SECONDS / 4)
             return (reader if reader.done() else writer).result()
         finally:
-            reader.cancel()
-            writer.cancel()
-            await asyncio.wait([reader, writer])
+            await self._end_tasks(reader, writer)
+
+    async def _end_tasks(self, *tasks: asyncio.Task[Any]) -> None:
+        if not self._loop.is_closed():  # or they will never run again, and cannot be cancelled
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
     async def _read(self, process: Process) -> _Break:
         unbroken_bytes = 0
@@ -259,6 +263,7 @@ class Connection:
                 closed.set_result(event.is_clean)
         elif isinstance(event, events.Hello | events.Refused) and not self.greeting.done():
             self._secret = event.secret[:100] if isinstance(event, events.Hello) else ""
+            self._greeted_at = time.time()
             self.greeting.set_result(event)
 
     def _note_reconnection(self) -> None:
@@ -266,7 +271,7 @@ class Connection:
             _logger.info("The connection to sandbox %s is restored", self._sandbox.id)
             self._reconnect_deadline.reschedule(None)
             self._breaks.clear()
-            self._pinged_at = self._answered_before_at = self._loop.time()
+            self._greeted_at = time.time()
             self._on_reconnect()
 
     async def _how_it_ended(self, process: Process) -> _Break:

@@ -3,12 +3,15 @@
 import asyncio
 import logging
 import os
+import sys
 import time
-import weakref
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from weakref import WeakSet, WeakValueDictionary
 
 from remote_runtime.host import telemetry
 from remote_runtime.host.admission import Admission
+from remote_runtime.host.calls import ThreadShare
 from remote_runtime.host.pool import Pool
 from remote_runtime.host.request import Request
 from remote_runtime.host.run import Run
@@ -25,14 +28,16 @@ from remote_runtime.stats import RuntimeStats
 _CANCELLED = Failure(ErrorKind.ABORT, Phase.ABORT, "the calling task was cancelled")
 _DISPOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the runtime was closed during the run")
 _SESSION_CLOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the session was closed during the run")
-_LEDGER_THREADS = 2
-_THREADS_IN_ALL = 16  # times as many as one run may have
+_THREADS_A_TENANT = 16  # times as many as one run may have
 
 _logger = logging.getLogger("remote_runtime")
 
 
 class Engine:
-    def __init__(self, provider: Provider, settings: Settings, limits: Limits) -> None:
+    def __init__(
+        self, provider: Provider, settings: Settings, limits: Limits, orphans: list[PooledSandbox]
+    ) -> None:
+        """`orphans` are sandboxes that were left behind by event loops that have been closed."""
         self.provider = provider
         self.settings = settings
         self.live: dict[Run, asyncio.Task[RunResult]] = {}
@@ -45,15 +50,17 @@ class Engine:
             own_memory=not provider.shares_memory,
             on_empty=self.release_threads,
         )
-        self.threads = HostThreads(settings.host_threads * _THREADS_IN_ALL)
-        # Apart from the host functions' threads, so that hung ones cannot hold up a cleanup.
-        self._ledger_threads = HostThreads(_LEDGER_THREADS)
+        self.threads = HostThreads()
+        # A tenant's lasts for as long as it has a run, or a function that has not returned.
+        self._tenants_threads: WeakValueDictionary[str | None, asyncio.Semaphore]
+        self._tenants_threads = WeakValueDictionary()
         self._limits = limits
         self._endings: Counter[str] = Counter()
         self._reconnections = 0
-        self._sessions: weakref.WeakSet[SessionState] = weakref.WeakSet()
+        self._sessions: WeakSet[SessionState] = WeakSet()
         self._closings: set[asyncio.Task[None]] = set()
         self._disposal: asyncio.Task[None] | None = None
+        self.pool.inherit(orphans)
         self.pool.dispatch()
 
     def start(self, request: Request, session: SessionState | None = None) -> Run:
@@ -73,7 +80,10 @@ class Engine:
             run.stop(_CANCELLED)
             if session is not None:
                 task.add_done_callback(lambda _: _pass_on_loss(run, session))
-            await asyncio.wait([task])  # a second cancellation leaves the cleanup to go on alone
+            with outside_cancel_scopes():
+                await asyncio.wait(
+                    [task]
+                )  # a second cancellation leaves the cleanup to go on alone
             raise
 
     def open_session(self, first: Request, idle_seconds: float) -> SessionState:
@@ -88,7 +98,8 @@ class Engine:
         closing = asyncio.create_task(self._wind_up([self.live[run] for run in runs], [session]))
         self._closings.add(closing)
         closing.add_done_callback(self._closings.discard)
-        await asyncio.shield(closing)
+        with outside_cancel_scopes():
+            await asyncio.shield(closing)
 
     async def dispose(self) -> None:
         if self._disposal is None:
@@ -114,7 +125,12 @@ class Engine:
 
     def release_threads(self) -> None:
         self.threads.close()
-        self._ledger_threads.close()
+
+    def thread_share(self, tenant: str | None) -> ThreadShare:
+        each = self.settings.host_threads
+        if (tenants := self._tenants_threads.get(tenant)) is None:
+            tenants = self._tenants_threads[tenant] = asyncio.Semaphore(each * _THREADS_A_TENANT)
+        return ThreadShare(self.threads, tenants, each)
 
     def _make_sandbox(self, is_assigned: bool, tenant: str | None) -> PooledSandbox:
         name, settings = NAME_PREFIX + os.urandom(8).hex(), self.settings
@@ -129,9 +145,7 @@ class Engine:
             processes=self._limits.processes,
             disk_bytes=self._limits.disk_bytes,
         )
-        return PooledSandbox(
-            self.provider, settings, spec, self._ledger_threads, self._count_reconnection
-        )
+        return PooledSandbox(self.provider, settings, spec, self._count_reconnection)
 
     def _count_reconnection(self) -> None:
         self._reconnections += 1
@@ -164,6 +178,12 @@ class Engine:
         if runs:
             await asyncio.wait(runs)
         await asyncio.gather(*(session.close() for session in sessions))
+
+
+def outside_cancel_scopes() -> AbstractContextManager[object]:
+    """A cancel scope of anyio's cancels every await inside it, so it would skip a cleanup."""
+    anyio = sys.modules.get("anyio")  # which an application that has such scopes has loaded
+    return nullcontext() if anyio is None else anyio.CancelScope(shield=True)
 
 
 def _pass_on_loss(unseen: Run, session: SessionState) -> None:

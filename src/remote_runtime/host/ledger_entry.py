@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from concurrent.futures import Future
 
 from remote_runtime.host.connection import describe
 from remote_runtime.host.threads import HostThreads
@@ -20,23 +21,21 @@ _logger = logging.getLogger("remote_runtime")
 
 
 class LedgerEntry:
-    def __init__(
-        self, provider: Provider, spec: SandboxSpec, state_dir: str | None, threads: HostThreads
-    ) -> None:
+    def __init__(self, provider: Provider, spec: SandboxSpec, state_dir: str | None) -> None:
         self.sandbox_id: str | None = None
         self._provider = provider
         self._spec = spec
         self._state_dir = state_dir
-        self._threads = threads
+        self._threads = HostThreads()  # its own, so that it can outlive the engine that made it
         self._claim: Claim | None = None
-        self._recording: asyncio.Future[None] | None = None
+        self._recording: Future[None] | None = None
         self._was_asked_for = self._may_appear = False
 
     async def record(self, locator: Locator | None) -> None:
         if locator is not None:
             self._claim = Claim(self._state_dir, self._provider.name, self._spec, locator)
-            self._recording = self._threads.run(self._claim.record)
-            await asyncio.shield(self._recording)
+            self._recording = self._threads.submit(self._claim.record)
+            await asyncio.shield(asyncio.wrap_future(self._recording))
 
     async def create(self) -> Sandbox:
         self._was_asked_for = self._may_appear = True
@@ -47,7 +46,7 @@ class LedgerEntry:
             raise
         self._may_appear, self.sandbox_id = False, sandbox.id
         if self._claim is not None:
-            self._recording = self._threads.run(self._claim.confirm)
+            self._recording = self._threads.submit(self._claim.confirm)
         return sandbox
 
     async def destroy(self) -> str | None:
@@ -72,8 +71,9 @@ class LedgerEntry:
     async def _settle(self, problem: str | None) -> None:
         if (claim := self._claim) is None or self._recording is None:
             return
-        await asyncio.gather(self._recording, return_exceptions=True)
+        await asyncio.gather(asyncio.wrap_future(self._recording), return_exceptions=True)
         if problem is None and not self._may_appear:
             await self._threads.run(claim.release)
         else:
             await self._threads.run(lambda: claim.hand_over(problem, may_appear=self._may_appear))
+        self._threads.close()

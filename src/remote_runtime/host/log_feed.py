@@ -3,11 +3,10 @@
 import asyncio
 import inspect
 import logging
-from collections import deque
 from typing import Any
 
 from remote_runtime.host.request import OnLog
-from remote_runtime.protocol.host_side import Log, Stream
+from remote_runtime.protocol.logs import Log, LogBuffer
 from remote_runtime.results import LogEntry
 
 _CATCH_UP_SECONDS = 10
@@ -20,16 +19,14 @@ def report_failed_callback() -> None:
 class LogFeed:
     def __init__(self, on_log: OnLog) -> None:
         self._on_log = on_log
-        self._pending: deque[tuple[Stream, bytearray]] = deque()
+        self._pending = LogBuffer()
         self._has_news = asyncio.Event()
         self._closing = False
         self._task = asyncio.create_task(self._deliver())
 
     def add(self, log: Log) -> None:
         # A callback that lags gets fewer, longer entries.
-        if not self._pending or self._pending[-1][0] != log.stream:
-            self._pending.append((log.stream, bytearray()))
-        self._pending[-1][1].extend(log.text.encode())
+        self._pending.add(log.stream, log.text.encode())
         self._has_news.set()
 
     async def close(self, hurry: asyncio.Future[Any]) -> None:
@@ -51,9 +48,9 @@ class LogFeed:
                 await self._has_news.wait()
                 self._has_news.clear()
                 continue
-            stream, data = self._pending.popleft()
+            stream, text = self._pending.take_oldest()
             try:
-                outcome = self._on_log(LogEntry(stream=stream, text=data.decode()))
+                outcome = self._on_log(LogEntry(stream=stream, text=text))
                 if inspect.isawaitable(outcome):
                     await outcome
             except (Exception, SystemExit):

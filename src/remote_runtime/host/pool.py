@@ -11,7 +11,7 @@ The rules:
 
 import asyncio
 import math
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -51,9 +51,9 @@ class _Member:
     """What the pool knows of a sandbox."""
 
     sandbox: PooledSandbox
-    is_assigned: bool
+    is_assigned: bool = False
     """False for a sandbox that is kept warm, until a tenant is given it."""
-    tenant: str | None
+    tenant: str | None = None
     slots: set[Slot] = field(default_factory=set)
     served: int = 0
     last_used_at: float = 0
@@ -88,7 +88,9 @@ class Pool:
         self._refusal = ""  # the provider's latest, for want of capacity
         self._was_refused = False  # since a sandbox last became ready
         self._members: dict[PooledSandbox, _Member] = {}
-        self._waiting: dict[str | None, deque[Slot]] = {}
+        self._members_of: dict[str | None, list[_Member]] = {}  # by tenant
+        self._waiting: OrderedDict[str | None, OrderedDict[Slot, None]] = OrderedDict()
+        self._orphans: dict[PooledSandbox, asyncio.Task[None]] = {}
         self._not_confirmed_gone: set[PooledSandbox] = set()
         self._typical_bytes: float | None = None if own_memory else math.inf
         self._failures = 0  # in a row
@@ -101,7 +103,7 @@ class Pool:
         """How many sandboxes there are, and how many of them are idle."""
         members = list(self._members.values())  # at once, since any thread may ask
         idle = [m for m in members if m.sandbox.is_ready and m.sandbox.is_usable and not m.slots]
-        return len(members), len(idle)
+        return len(members) + len(self._orphans), len(idle)
 
     @property
     def bound(self) -> str:
@@ -111,7 +113,7 @@ class Pool:
 
     def request(self, tenant: str | None, memory_bytes: int) -> Slot:
         slot = Slot(self, tenant, memory_bytes)
-        self._waiting.setdefault(tenant, deque()).append(slot)
+        self._waiting.setdefault(tenant, OrderedDict())[slot] = None
         self.dispatch()
         return slot
 
@@ -120,22 +122,41 @@ class Pool:
         return not self._was_refused and any(not m.sandbox.is_ready for m in self._of(tenant))
 
     def dispatch(self) -> None:
-        """Grant what slots can be granted, and start, retire or withdraw sandboxes to suit."""
+        """Grant what slots can be granted, and start, retire or withdraw sandboxes to suit.
+
+        This goes over the sandboxes, and never over the waiting tenants, who may be far more.
+        """
         if self._is_closed:
             return
         for sandbox in self._members:
             if not sandbox.is_usable:
                 sandbox.retire()
-        for tenant in list(self._waiting):
-            self._grant_slots(tenant)
+        for tenant in self._members_of:
+            if tenant in self._waiting:
+                self._grant_slots(tenant)
         self._withdraw_unneeded()
-        # A sandbox each in turn, to those with the fewest first.
-        while needy := [tenant for tenant in self._waiting if self._needs_another(tenant)]:
-            if not self._provide(min(needy, key=lambda tenant: len(self._of(tenant)))):
-                self._make_room(needy)
+        while needy := self._neediest():
+            if not self._provide(needy[0]):
+                self._make_room()
                 return
         while len(self._usable()) < self._settings.min_sandboxes and self._may_start():
             self._start(is_assigned=False, tenant=None)
+
+    def abandon(self) -> list[PooledSandbox]:
+        """Once the event loop has been closed under it, give up the sandboxes that are left."""
+        self._is_closed = True
+        left = [sandbox for sandbox in self._members if not sandbox.ended.done()]
+        return left + list(self._orphans)
+
+    def inherit(self, orphans: list[PooledSandbox]) -> None:
+        """Destroy what a closed event loop left. Nothing is started until that is done."""
+
+        async def destroy(orphan: PooledSandbox) -> None:
+            await orphan.destroy()
+            del self._orphans[orphan]
+            self.dispatch()
+
+        self._orphans = {orphan: self._loop.create_task(destroy(orphan)) for orphan in orphans}
 
     def retire_all(self) -> None:
         self._is_closed = True
@@ -146,21 +167,34 @@ class Pool:
 
     async def wait_until_empty(self) -> None:
         """Wait for retired sandboxes to end, and try once more with any that would not."""
-        await asyncio.gather(*(sandbox.ended for sandbox in self._members))
+        await asyncio.gather(*(sandbox.ended for sandbox in self._members), *self._orphans.values())
         await asyncio.gather(*(each.ledger_entry.destroy() for each in self._not_confirmed_gone))
 
     def _usable(self) -> list[_Member]:
         return [member for member in self._members.values() if member.sandbox.is_usable]
 
     def _of(self, tenant: str | None) -> list[_Member]:
-        members = self._members.values()
-        return [m for m in members if m.is_assigned and m.tenant == tenant and m.sandbox.is_usable]
+        return [member for member in self._members_of.get(tenant, ()) if member.sandbox.is_usable]
+
+    def _neediest(self) -> list[str | None]:
+        """Tenants get a sandbox each in turn, those with the fewest first."""
+        needy = []
+        for tenant in self._waiting:
+            if not self._of(tenant):
+                return [tenant]
+            if self._needs_another(tenant):
+                needy.append(tenant)
+        return sorted(needy, key=lambda tenant: len(self._of(tenant)))
+
+    def _assign(self, member: _Member, tenant: str | None) -> None:
+        member.is_assigned, member.tenant = True, tenant
+        self._members_of.setdefault(tenant, []).append(member)
 
     def _grant_slots(self, tenant: str | None) -> None:
         line = self._waiting[tenant]
         for member in self._of(tenant):
-            while line and self._has_room(member, line[0]):
-                slot = line.popleft()
+            while line and self._has_room(member, next(iter(line))):
+                slot, _ = line.popitem(last=False)
                 member.slots.add(slot)
                 member.served += 1
                 member.sandbox.enter()
@@ -193,14 +227,14 @@ class Pool:
         line, settings = self._waiting[tenant], self._settings
         each: float = min(settings.runs_per_sandbox, settings.sandbox_max_runs or math.inf)
         if self._typical_bytes is not None:  # until one has started, hope for the best
-            each = min(each, max(1, self._typical_bytes / line[0].memory_bytes))
+            each = min(each, max(1, self._typical_bytes / next(iter(line)).memory_bytes))
         starting = sum(not member.sandbox.is_ready for member in self._of(tenant))
         return starting * int(each) < len(line)
 
     def _provide(self, tenant: str | None) -> bool:
         if spare := [member for member in self._usable() if not member.is_assigned]:
             member = max(spare, key=lambda member: member.sandbox.is_ready)
-            member.is_assigned, member.tenant = True, tenant
+            self._assign(member, tenant)
             self._grant_slots(tenant)
         elif self._may_start():
             self._start(is_assigned=True, tenant=tenant)
@@ -210,12 +244,14 @@ class Pool:
 
     def _may_start(self) -> bool:
         is_probing = self._failures > 0 and not all(m.sandbox.is_ready for m in self._usable())
-        return len(self._members) < self._maximum and self._pause is None and not is_probing
+        is_held_back = self._pause is not None or is_probing or bool(self._orphans)
+        return len(self._members) < self._maximum and not is_held_back
 
-    def _make_room(self, needy: list[str | None]) -> None:
+    def _make_room(self) -> None:
         """Retire sandboxes for the tenants that have none that will come free."""
         candidates = [member for member in self._members.values() if member.will_come_free]
-        stuck = sum(not any(m.will_come_free for m in self._of(tenant)) for tenant in needy)
+        provided_for = {m.tenant for m in candidates if m.is_assigned and m.sandbox.is_usable}
+        stuck = len(self._waiting) - sum(tenant in self._waiting for tenant in provided_for)
         lacking = stuck - (self._maximum - len(self._members))
         for is_busy in (False, True):  # one that is busy may take long to drain
             group = [member for member in candidates if bool(member.slots) == is_busy]
@@ -228,7 +264,9 @@ class Pool:
 
     def _start(self, *, is_assigned: bool, tenant: str | None) -> None:
         sandbox = self._make_sandbox(is_assigned, tenant)
-        member = self._members[sandbox] = _Member(sandbox, is_assigned, tenant)
+        member = self._members[sandbox] = _Member(sandbox)
+        if is_assigned:
+            self._assign(member, tenant)
         self.started += 1
         sandbox.readiness.add_done_callback(lambda _: self._on_set_up(member))
         sandbox.ended.add_done_callback(lambda _: self._on_ended(member))
@@ -281,6 +319,10 @@ class Pool:
     def _on_ended(self, member: _Member) -> None:
         sandbox = member.sandbox
         del self._members[sandbox]
+        if member.is_assigned:
+            self._members_of[member.tenant].remove(member)
+            if not self._members_of[member.tenant]:
+                del self._members_of[member.tenant]
         if member.timer is not None:
             member.timer.cancel()
         if sandbox.ended.cancelled() or sandbox.was_cancelled:
@@ -293,7 +335,7 @@ class Pool:
 
     def _release(self, slot: Slot) -> None:
         if not slot.granted.done():
-            self._waiting[slot.tenant].remove(slot)
+            del self._waiting[slot.tenant][slot]
             if not self._waiting[slot.tenant]:
                 del self._waiting[slot.tenant]
                 self._withdraw_unneeded()

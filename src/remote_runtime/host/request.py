@@ -12,6 +12,7 @@ from remote_runtime.limits import Limits
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
 from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.pieces import Piece, join
+from remote_runtime.protocol.skipped import merged
 from remote_runtime.protocol.values import (
     TooLargeError,
     UncarryableError,
@@ -41,7 +42,7 @@ class Uploads:
         return Uploads(
             self.inputs + later.inputs,
             self.files + later.files,
-            self.skipped_files | later.skipped_files,
+            merged(self.skipped_files, later.skipped_files),
             self.refusal or later.refusal,
         )
 
@@ -101,7 +102,7 @@ def prepare(
             raise OverLimitError(too_large("the source is", "code_bytes", limits.code_bytes))
         encoded = [_encode_inputs(dict(inputs), language, limits, bool(strict))] if inputs else []
         given = InputFiles(files, limits)
-        code, uploads = unwrap(code), Uploads(encoded, given.messages, given.skipped)
+        code, uploads = unwrap(code), Uploads(encoded, given.messages, given.skipped.as_dict())
     except OverLimitError as error:
         uploads = Uploads(refusal=Failure(ErrorKind.INPUT_LIMIT, Phase.SETUP, str(error)))
     return Request(

@@ -5,10 +5,12 @@ and each wait here gives way to that.
 """
 
 import asyncio
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +18,7 @@ from remote_runtime.host import telemetry
 from remote_runtime.host.admission import Admission, QueueEntry
 from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.calls import HostCalls
+from remote_runtime.host.connection import Connection
 from remote_runtime.host.log_feed import LogFeed
 from remote_runtime.host.pool import Slot
 from remote_runtime.host.request import Request
@@ -26,6 +29,7 @@ from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.host_side import HostRun
 from remote_runtime.protocol.messages import MessageKind, Program, encode_message
+from remote_runtime.protocol.skipped import merged
 from remote_runtime.protocol.values import encode_value, well_formed
 from remote_runtime.results import LogEntry, RunError, RunResult, Usage
 
@@ -65,7 +69,7 @@ class Run:
         self._sandbox: PooledSandbox | None = None
         self._attempt: Attempt | None = None
         self._state_notes: list[str] = []
-        self._has_nested_run = False
+        self._nested_turns: Admission | None = None
 
     def stop(self, failure: Failure) -> None:
         """End the run from outside, unless it has an ending already."""
@@ -126,18 +130,40 @@ class Run:
             held.callback(session.end_step)
         outer = reference() if (reference := _enclosing_run.get()) else None
         _enclosing_run.set(weakref.ref(self))
-        # A host function may call `run`. That run does not wait for room, since the run that called
-        # the function is waiting for it, and a full runtime would deadlock.
-        if outer is None or outer._engine is not self._engine or not outer._admit_nested_run(held):
+        attempt = outer._attempt if outer and outer._engine is self._engine else None
+        if outer and attempt and not attempt.outcome.ending:
+            await self._take_nested_turn(outer, held)
+        else:
             self._queue_entry = self._join(self._engine.admission, held)
             await self._be_admitted(self._queue_entry, self._engine.settings.queue_seconds)
 
-    def _admit_nested_run(self, nested_run_holds: ExitStack) -> bool:
-        if self._has_nested_run or self._attempt is None or self._attempt.outcome.ending:
-            return False
-        self._has_nested_run = True
-        nested_run_holds.callback(setattr, self, "_has_nested_run", False)
-        return True
+    async def _take_nested_turn(self, outer: "Run", held: ExitStack) -> None:
+        """Start a run that one of `outer`'s host functions has asked for.
+
+        `outer` is waiting for it, so on a full runtime the two would deadlock. Such runs therefore
+        take turns in its stead, unless the runtime has room for them sooner.
+        """
+        admission, seconds = self._engine.admission, self._engine.settings.queue_seconds
+        turns = outer._nested_turns = outer._nested_turns or Admission(1, sys.maxsize)
+        if (lent := self._join(turns, held)).is_admitted:
+            return
+        own = self._join(admission, held)
+        either: asyncio.Future[None] = self._loop.create_future()
+
+        def on_answer(admitted: asyncio.Future[bool]) -> None:
+            if admitted.result() and not either.done():
+                either.set_result(None)
+
+        lent.admitted.add_done_callback(on_answer)
+        own.admitted.add_done_callback(on_answer)
+        await self._wait_in_line(either, seconds)
+        if lent.is_admitted:
+            admission.release(own)
+        elif own.is_admitted:
+            turns.release(lent)
+            self._queue_entry = own
+        else:
+            raise _overloaded(f"no run made room within {seconds} s (queue_seconds)")
 
     def _join(self, admission: Admission, held: ExitStack) -> QueueEntry:
         entry = admission.request(self.request.tenant)
@@ -169,6 +195,16 @@ class Run:
             engine.admission.step_back(entry)
             await self._be_admitted(entry, seconds)
 
+    async def _wait_for_sign_of_life(self, connection: Connection) -> None:
+        """A program sent to a runner that has given up on us could not be safely sent again."""
+        if connection.is_stale:
+            connection.ping()
+            deadline = self._loop.time() + self._engine.settings.setup_seconds
+            while (
+                connection.is_stale and not connection.lost.done() and self._loop.time() < deadline
+            ):
+                await self._wait_for(connection.lost, 0.01)
+
     # Running.
 
     async def _compile(self) -> typescript.Program | None:
@@ -177,13 +213,15 @@ class Run:
         code = self.request.code
         compiled = _try_compiler(typescript.compile_at_once, code)
         if compiled is None:
-            compiling = self._engine.threads.run(
-                lambda: _try_compiler(typescript.compile_program, code)
-            )
+            cancellation = typescript.Cancellation()
+            compiler = partial(typescript.compile_program, cancellation=cancellation)
+            compiling = self._engine.threads.run(lambda: _try_compiler(compiler, code))
             try:
                 await self._wait_for(compiling)
             finally:
-                compiling.cancel()
+                if not compiling.done():
+                    cancellation.cancel()
+                    await asyncio.wait([compiling], timeout=_LOOK_AGAIN_SECONDS)
             compiled = compiling.result()
         if not isinstance(compiled, Failure):
             return compiled
@@ -216,6 +254,7 @@ class Run:
             sandbox = self._sandbox = slot.sandbox
             if (failure := sandbox.readiness.result()) is not None:
                 raise _NotSentError(failure)
+            await self._wait_for_sign_of_life(sandbox.connection)
             if not sandbox.connection.lost.done():
                 await self._wait_for(sandbox.renewed())
             outcome = await self._carry_out(sandbox, compiled)
@@ -263,7 +302,7 @@ class Run:
         attempt = self._attempt = Attempt(
             sandbox,
             limits,
-            lambda lane: HostCalls(request, lane, engine.threads, engine.settings.host_threads),
+            lambda lane: HostCalls(request, lane, engine.thread_share(request.tenant)),
             self._feed,
         )
         files, messages = [*chain(*uploads.files)], [*chain(*uploads.inputs), last]
@@ -283,7 +322,7 @@ class Run:
             calls=attempt.call_records if attempt else [],
             files=outcome.returned.files,
             images=outcome.returned.images,
-            skipped_files=self._uploads.skipped_files | outcome.returned.skipped,
+            skipped_files=merged(self._uploads.skipped_files, outcome.returned.skipped.as_dict()),
             state_lost=self.loss is not None,
             files_lost=self.loss is not None and self.loss.includes_files,
             state_note=well_formed(" ".join(self._state_notes)) or None,
@@ -301,7 +340,7 @@ class Run:
         if self._attempt is not None and (problem := self._attempt.cleanup_problem) is not None:
             message = f"the run's processes could not be confirmed stopped: {problem}"
             if failure is not None:
-                message += f". Before that: {failure.message}"
+                message = f"{failure.message}. After that, {message}"
             traceback = failure.traceback if failure else None
             failure = Failure(ErrorKind.WORKER_EXIT, Phase.CLEANUP, message, traceback)
         if failure is None:
@@ -316,7 +355,7 @@ class Run:
 
 
 def _overloaded(why: str) -> _NotSentError:
-    message = f"there is no capacity: {why}; try again later, or give the runtime more"
+    message = f"there is no capacity: {why}; try again later, or raise that limit"
     return _NotSentError(Failure(ErrorKind.OVERLOADED, Phase.SETUP, message))
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from remote_runtime.host import bundle, telemetry
 from remote_runtime.host.connection import Connection, describe
 from remote_runtime.host.ledger_entry import LedgerEntry
-from remote_runtime.host.threads import HostThreads
 from remote_runtime.limits import Limits
 from remote_runtime.ownership.ledger import LedgerError
 from remote_runtime.protocol import events
@@ -29,6 +28,7 @@ from remote_runtime.providers.seam import (
 from remote_runtime.settings import Settings
 
 _RUNNER_WALLS = ("unconfined", "cgroup", "mount-namespace", "landlock", "seccomp")
+_CLOCK_ERROR_SECONDS = 5
 
 _logger = logging.getLogger("remote_runtime")
 
@@ -43,7 +43,6 @@ class PooledSandbox:
         provider: Provider,
         settings: Settings,
         spec: SandboxSpec,
-        ledger_threads: HostThreads,
         on_reconnect: Callable[[], object],
     ) -> None:
         loop = asyncio.get_running_loop()
@@ -54,7 +53,7 @@ class PooledSandbox:
         self.was_cancelled = False
         self.isolation: tuple[str, ...] = ()
         self.hello = events.Hello()
-        self.ledger_entry = LedgerEntry(provider, spec, settings.state_dir, ledger_threads)
+        self.ledger_entry = LedgerEntry(provider, spec, settings.state_dir)
         self._provider = provider
         self._settings = settings
         self._spec = spec
@@ -113,10 +112,20 @@ class PooledSandbox:
             return None
         warning = (
             "Sandbox %s reaches the longest life that its provider allows in about %.0f s. "
-            "The variables and files of any session in it will then be lost."
+            "The variables and files of any session in it will then be lost, so save what "
+            "you need, and open a new session."
         )
         self._warn_once(warning, self.id, left_seconds)
         return warning % (self.id, left_seconds)
+
+    @property
+    def reason_lost(self) -> str:
+        reason, left_seconds = self.connection.lost.result(), self._closing_in_seconds
+        if left_seconds is not None and left_seconds < _CLOCK_ERROR_SECONDS:
+            return f"the sandbox reached the longest life that its provider allows: {reason}"
+        if self._sandbox and self._sandbox.can_reconnect and not self.connection.is_resumable:
+            return f"{reason} (reconnect_seconds is 0, so it was not tried again)"
+        return reason
 
     def fit(self, limits: Limits) -> Limits:
         """Lower a memory limit that nobody chose to what this sandbox can give a program."""
@@ -161,6 +170,12 @@ class PooledSandbox:
             self._renewal = asyncio.create_task(self._renew())
         return self._renewed
 
+    async def destroy(self) -> str | None:
+        """Only its own task calls this, unless its event loop was closed before that could."""
+        if self._connection is not None:
+            await self._connection.close()
+        return await self.ledger_entry.destroy()
+
     def _warn_once(self, message: str, *arguments: object) -> None:
         if message not in self._warnings_given:
             self._warnings_given.add(message)
@@ -196,15 +211,15 @@ class PooledSandbox:
         if self._renewal is not None:
             self._renewal.cancel()
             await asyncio.wait([self._renewal])
-        if self._connection is not None:
-            await self._connection.close()
-        return await self.ledger_entry.destroy()
+        return await self.destroy()
 
     async def _set_up(self) -> Failure | None:
         seconds, deadline = self._settings.setup_seconds, None
         try:
-            await self.ledger_entry.record(await self._prepare())
+            locator = await self._prepare()
             async with asyncio.timeout(seconds) as deadline:
+                self._begin(Phase.SETUP, "recording the sandbox in the ledger")
+                await self.ledger_entry.record(locator)
                 await self._start_runner()
                 return None
         except (_SetupFailedError, LedgerError) as error:

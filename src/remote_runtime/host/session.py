@@ -67,10 +67,8 @@ class SessionState:
     def begin_step(self) -> None:
         if self._idle_timer is not None:
             self._idle_timer.cancel()
-        if self.slot is not None:
-            connection = self.slot.sandbox.connection
-            if connection.lost.done() or connection.is_stale:
-                self.lose("the host was unresponsive for too long")
+        if self.slot is not None and self.slot.sandbox.connection.lost.done():
+            self.lose("its sandbox was lost")
 
     def end_step(self) -> None:
         if self.slot is not None:
@@ -127,8 +125,8 @@ class SessionState:
         """
         if self.slot is None:
             return
-        if (lost := self.slot.sandbox.connection.lost).done():
-            reason = f"its sandbox was lost: {lost.result()}"
+        if self.slot.sandbox.connection.lost.done():
+            reason = f"its sandbox was lost: {self.slot.sandbox.reason_lost}"
             self.slot.release()
         else:
             closing = asyncio.create_task(_close_in_sandbox(self.id, self.slot))

@@ -1,7 +1,8 @@
-"""Bounded threads for work that blocks, such as synchronous host functions.
+"""Threads for work that blocks, such as plain host functions.
 
 They are daemons, unlike the standard executor's: a function that hangs must not keep the host
-from exiting.
+from exiting. No job ever waits for a thread, so one that hangs holds up no other. It is for those
+who submit jobs to bound how many they have at once.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
@@ -17,15 +19,33 @@ _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 
 class HostThreads:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self) -> None:
         self._jobs: _Jobs = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished: set[Future[Any]] = set()
 
     def run(self, function: Callable[[], Value]) -> asyncio.Future[Value]:
         """Cancelling the future withdraws a function that has not started."""
-        if len(self._unfinished) >= len(self._threads) < self._limit:
+        return asyncio.wrap_future(self.submit(function))
+
+    async def run_within(self, share: asyncio.Semaphore, function: Callable[[], Value]) -> Value:
+        """As `run`, holding a part of `share` until the function returns, even if cancelled."""
+        loop = asyncio.get_running_loop()
+
+        def release_later(_: object) -> None:
+            with suppress(RuntimeError):  # the event loop has closed
+                loop.call_soon_threadsafe(share.release)
+
+        await share.acquire()
+        job = None
+        try:
+            job = self.submit(function)
+            return await asyncio.wrap_future(job)
+        finally:
+            share.release() if job is None or job.done() else job.add_done_callback(release_later)
+
+    def submit(self, function: Callable[[], Value]) -> Future[Value]:
+        if len(self._unfinished) >= len(self._threads):
             thread = threading.Thread(
                 target=self._work, args=[self._jobs], name="remote-runtime-call", daemon=True
             )
@@ -36,7 +56,7 @@ class HostThreads:
         future.add_done_callback(self._unfinished.discard)
         context = contextvars.copy_context()
         self._jobs.put((future, lambda: context.run(function)))
-        return asyncio.wrap_future(future)
+        return future
 
     def close(self) -> None:
         """Let each thread go once it is free. Wait for them unless some function still runs."""

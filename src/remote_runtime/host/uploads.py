@@ -2,14 +2,16 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.names import MAX_FILES, is_file_name
 from remote_runtime.protocol.pieces import Piece
-from remote_runtime.protocol.values import encode_pieces, well_formed
+from remote_runtime.protocol.skipped import SkippedFiles
+from remote_runtime.protocol.values import encode_pieces
 
 Files = Mapping[str, bytes | bytearray | memoryview | str | os.PathLike[str]]
 
@@ -18,12 +20,18 @@ class OverLimitError(Exception):
     """What a run was given is too large."""
 
 
+class _OpenFolder(NamedTuple):
+    prefix: str
+    descriptor: int
+    entries: Iterator[str]
+
+
 class InputFiles:
     """Raises `TypeError` or `ValueError` for misuse, and `OverLimitError` for too much."""
 
     def __init__(self, files: Files | None, limits: Limits) -> None:
         self.messages: list[list[Piece]] = []
-        self.skipped: dict[str, str] = {}
+        self.skipped = SkippedFiles()
         self._limits = limits
         self._total_bytes = 0
         self._is_folder: dict[str, bool] = {}
@@ -42,7 +50,7 @@ class InputFiles:
             self._queue(name, bytes(source))
         elif isinstance(source, str | os.PathLike):
             try:
-                if not self._copy(name, os.path.normpath(source), None):
+                if not self._copy_tree(name, os.path.normpath(source)):
                     raise ValueError(
                         "it is a link or a special file, and those are never followed; "
                         "for a link, pass the resolved path"
@@ -56,38 +64,51 @@ class InputFiles:
                 f"files[{given!r}] must be bytes or a path, not {type(source).__name__}"
             )
 
-    def _copy(self, name: str, path: str, folder: int | None) -> bool:
+    def _copy_tree(self, name: str, path: str) -> bool:
         """Copy a file or a folder. Return false for anything else."""
+        trail: list[_OpenFolder] = []  # not recursion, which a deep folder would exhaust
+        try:
+            is_copied = self._copy(name, path, None, trail)
+            while trail:
+                prefix, folder, entries = trail[-1]
+                if (entry := next(entries, None)) is None:
+                    os.close(trail.pop().descriptor)
+                elif not is_file_name(inner := prefix + entry):
+                    self.skipped.add(inner, "not sent: its name is too long, or is not UTF-8")
+                elif not self._copy(inner, entry, folder, trail):
+                    self.skipped.add(inner, "not sent: it is a link or a special file")
+            return is_copied
+        finally:
+            for unfinished in trail:
+                os.close(unfinished.descriptor)
+
+    def _copy(self, name: str, path: str, folder: int | None, trail: list[_OpenFolder]) -> bool:
+        """Copy a file, or add a folder to `trail`. Return false for anything else."""
         status = os.stat(path, dir_fd=folder, follow_symlinks=False)
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
             return False
         opened = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
-            if stat.S_ISDIR(status.st_mode):
-                self._copy_folder(name, opened)
-            else:
+            if stat.S_ISREG(status.st_mode):
                 self._claim(name, status.st_size)
                 with open(opened, "rb", closefd=False) as file:
                     data = file.read(status.st_size)
                 self._queue(name, data, executable=bool(status.st_mode & stat.S_IXUSR))
+                return True
+            if name != ".":
+                self._claim(name, None)
+                self._queue(name, None)
+            entries = iter(sorted(os.listdir(opened)))
+            trail.append(_OpenFolder("" if name == "." else f"{name}/", os.dup(opened), entries))
+            return True
         finally:
             os.close(opened)
-        return True
-
-    def _copy_folder(self, name: str, folder: int) -> None:
-        if name != ".":
-            self._claim(name, None)
-            self._queue(name, None)
-        for entry in sorted(os.listdir(folder)):
-            inner = entry if name == "." else f"{name}/{entry}"
-            if not is_file_name(inner):
-                self.skipped[well_formed(inner)] = "not sent: its name is too long, or is not UTF-8"
-            elif not self._copy(inner, entry, folder):
-                self.skipped[inner] = "not sent: it is a link or a special file"
 
     def _claim(self, name: str, size: int | None) -> None:
         """Check the name and the size, before anything is read. A folder has no size."""
-        parents = [str(parent) for parent in PurePosixPath(name).parents]
+        parents = [name.rpartition("/")[0]]
+        while parents[-1] and parents[-1] not in self._is_folder:  # whose own parents are known
+            parents.append(parents[-1].rpartition("/")[0])
         for path, is_folder in [*((parent, True) for parent in parents), (name, size is None)]:
             if path == "." and not is_folder:
                 raise ValueError("files: only a folder can be given the name '.'")

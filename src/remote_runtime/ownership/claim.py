@@ -13,6 +13,8 @@ from remote_runtime.ownership.ledger import Ledger, LedgerError, Lock, Row
 from remote_runtime.ownership.removal import LATE_SECONDS
 from remote_runtime.providers.seam import Locator, SandboxSpec
 
+_LATER_BUSY_SECONDS = 5
+
 
 class Claim:
     """Its methods block, so they belong on a thread."""
@@ -20,8 +22,9 @@ class Claim:
     def __init__(
         self, state_dir: str | None, provider: str, spec: SandboxSpec, locator: Locator
     ) -> None:
-        self._ledger = Ledger(state_dir)
         self._is_optional = state_dir is None and not locator.outlives_host
+        # Less than the whole of the set-up, so that it is the ledger that says what is wrong.
+        self._ledger = Ledger(state_dir, spec.setup_seconds * (0.05 if self._is_optional else 0.8))
         self._locator = locator
         self._lock: Lock | None = None
         now = time.time()
@@ -41,7 +44,10 @@ class Claim:
             if self._locator.outlives_host:
                 guard.watch(self._row.name, self._ledger.folder, self._locator.secrets)
             self._lock = self._ledger.add(self._row)
-            _tidy_once(self._ledger.folder, os.getpid())
+            # From here on a row that is out of date does no harm, so a lock is not waited out.
+            self._ledger.busy_seconds = _LATER_BUSY_SECONDS
+            with suppress(LedgerError):
+                _tidy_once(self._ledger.folder, os.getpid())
         except LedgerError as error:
             guard.forget(self._row.name)
             # A local sandbox cleans up after itself, so a read-only home need not stop it.
@@ -83,7 +89,7 @@ class Claim:
 
 @functools.cache
 def _tidy_once(state_dir: Path, _pid: int) -> None:
-    Ledger(state_dir).drop_finished()
+    Ledger(state_dir, _LATER_BUSY_SECONDS).drop_finished()
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sqlite3
+import threading
 import time
 import weakref
 from collections.abc import Iterator, Mapping
@@ -33,6 +34,7 @@ CREATE TABLE sandboxes (
 )
 """
 _BUSY_SECONDS = 30
+_LOOK_SECONDS = 0.05
 _NAME = re.compile(r"remote-runtime-[a-z0-9-]+")
 
 
@@ -72,7 +74,11 @@ class Lock:
 class Ledger:
     """Each method blocks, and raises only `LedgerError`."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str] | None, busy_seconds: float = _BUSY_SECONDS
+    ) -> None:
+        """`busy_seconds`: how long to wait for another process that has the ledger locked."""
+        self.busy_seconds = busy_seconds
         if folder is None:
             import platformdirs
 
@@ -138,8 +144,9 @@ class Ledger:
         """Become answerable for a row, unless someone alive is."""
         with self._translated():
             self._locks.mkdir(mode=0o700, exist_ok=True)
-            descriptor = os.open(self._lock_path(name), os.O_CREAT | os.O_RDWR, 0o600)
-            lock = Lock(descriptor)
+            with _no_fork:  # or a child could keep a descriptor that it does not know to close
+                descriptor = os.open(self._lock_path(name), os.O_CREAT | os.O_RDWR, 0o600)
+                lock = Lock(descriptor)
             # `is_owned` holds it for an instant too, which must not pass for an owner.
             for pause in (0, 0.01, 0.05):
                 time.sleep(pause)
@@ -152,7 +159,7 @@ class Ledger:
     def is_owned(self, name: str) -> bool:
         with self._translated():
             try:
-                with open(self._lock_path(name), "rb") as file:
+                with _no_fork, open(self._lock_path(name), "rb") as file:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
@@ -177,9 +184,25 @@ class Ledger:
             self._check_owner()
             if not self._path.exists():
                 return []
-            with closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as db:
-                self._bring_up_to_date(db)
-                return db.execute(statement, values).fetchall()
+            deadline = time.monotonic() + self.busy_seconds
+            while time.monotonic() < deadline:
+                # Many short waits, not one long one, so that a fork is never held up for long.
+                try:
+                    with _no_fork, closing(self._connect()) as db:
+                        self._bring_up_to_date(db)
+                        return db.execute(statement, values).fetchall()
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                        raise
+                time.sleep(_LOOK_SECONDS)
+        raise LedgerError(
+            f"the ledger {self._path} is locked by another process, perhaps one that was stopped "
+            "as it wrote; resume or end that process, or set REMOTE_RUNTIME_STATE_DIR to another "
+            "folder"
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, _LOOK_SECONDS / 5, isolation_level=None)
 
     def _bring_up_to_date(self, db: sqlite3.Connection) -> None:
         def version() -> int:
@@ -216,9 +239,16 @@ class Ledger:
 _locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
+# SQLite keeps the state of its locks in memory, and a child would take the parent's for its own.
+_no_fork = threading.Lock()
+
+
 def _let_go_after_fork() -> None:
+    _no_fork.release()
     for lock in list(_locks):
         lock.release()
 
 
-os.register_at_fork(after_in_child=_let_go_after_fork)
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_let_go_after_fork
+)

@@ -110,6 +110,8 @@ class SessionClosed(Event, frame_type=FrameType.SESSION_CLOSED):
 @dataclass
 class Ack(Event, frame_type=FrameType.ACK):
     received_bytes: int
+    ping_time: float = 0
+    """When the host sent its latest ping, by its own clock. The supervisor only repeats it."""
 
 
 class Ping(Ack, frame_type=FrameType.PING):

@@ -12,19 +12,19 @@ import codecs
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.flow import Lane
 from remote_runtime.protocol.frames import FrameType
+from remote_runtime.protocol.large_values import PIECE_BYTES, LargeValue, Steps, is_quick_to_decode
+from remote_runtime.protocol.logs import Log, LogBuffer, Stream
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
-from remote_runtime.protocol.pieces import Body, Piece
+from remote_runtime.protocol.pieces import Body, Piece, split_body
 from remote_runtime.protocol.returned import Returned
 from remote_runtime.protocol.state import HOST, HostState, Local
-from remote_runtime.protocol.values import MalformedValueError, decode_value
-
-Stream = Literal["stdout", "stderr"]
+from remote_runtime.protocol.values import MalformedValueError, TooLargeError, decode_value
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 _STDERR_TAIL_CHARS = 2000
@@ -44,11 +44,6 @@ _SANDBOX_OUT_OF_MEMORY = Failure(
 )
 
 
-class Log(NamedTuple):
-    stream: Stream
-    text: str
-
-
 class Call(NamedTuple):
     id: int
     body: Body | None
@@ -62,6 +57,8 @@ class Ending:
     exit_code: int | None = None
     by_program: bool = False
     output_bytes: int = 0
+    undecoded: LargeValue | None = None
+    """A large value, which waits here for `HostRun.decode_result`."""
 
 
 class HostRun:
@@ -73,7 +70,7 @@ class HostRun:
         """The supervisor's last event, if it came."""
         self.returned = Returned(limits["message_bytes"], limits["files_bytes"])
         self._limits = limits
-        self._logs: list[tuple[Stream, bytearray]] = []
+        self._logs = LogBuffer()
         self._log_bytes = 0
         self._last_call_id = 0
         self._text: dict[Stream, codecs.IncrementalDecoder] = {}
@@ -98,7 +95,7 @@ class HostRun:
     @property
     def logs(self) -> list[Log]:
         """The output so far. Neighbouring entries are never of the same stream."""
-        return [Log(stream, data.decode()) for stream, data in self._logs]
+        return self._logs.entries()
 
     def send(
         self,
@@ -131,6 +128,21 @@ class HostRun:
     def fail(self, failure: Failure) -> None:
         if self.ending is None:
             self.ending = Ending(failure=failure)
+
+    def decode_result(self) -> Steps[None]:
+        """Decode a large value, once it is known that no limit has overruled it."""
+        assert self.ending is not None
+        if (value := self.ending.undecoded) is None:
+            return
+        limit = self._limits["decoded_bytes"]
+        try:
+            yield from value.measure(limit)
+            self.ending = replace(self.ending, value=(yield from value.decode()), undecoded=None)
+        except MalformedValueError as error:
+            self.ending = Ending(failure=_malformed(error))
+        except TooLargeError:
+            problem = too_many_items("result has", limit)
+            self.ending = Ending(failure=Failure(ErrorKind.OUTPUT_LIMIT, Phase.PROGRAM, problem))
 
     def lose_connection(self, reason: str) -> None:
         self.fail(infrastructure_failure(Phase.STREAM, reason))
@@ -188,22 +200,27 @@ class HostRun:
             text = data[:room].decode(errors="ignore")
             data = text.encode()
         if text:
-            if not self._logs or self._logs[-1][0] != stream:
-                self._logs.append((stream, bytearray()))
-            self._logs[-1][1].extend(data)
+            self._logs.add(stream, data)
             yield Log(stream, text)
 
     def _receive_ending(self, message: Message) -> None:
         if message.body is None:
             self.fail(self.over_limit("output_bytes"))
             return
+        size, is_quick = (
+            len(message.body),
+            is_quick_to_decode(message.body, self._limits["decoded_bytes"]),
+        )
+        if message.kind == MessageKind.RESULT and not is_quick:
+            self.ending = Ending(None, None, 0, True, size, undecoded=LargeValue(message.body))
+            return
         try:
+            if len(split_body(message.body)[0]) > PIECE_BYTES:
+                raise MalformedValueError("the account of its failure is too long")
             content = decode_value(message.body) if message.body else None
         except MalformedValueError as error:
-            problem = f"the program's result is malformed: {error}"
-            self.fail(Failure(ErrorKind.INVALID_OUTPUT, Phase.PROGRAM, problem))
+            self.fail(_malformed(error))
             return
-        size = len(message.body)
         if message.kind == MessageKind.RESULT:
             self.ending = Ending(content, None, 0, by_program=True, output_bytes=size)
         elif isinstance(content, dict) and (failure := self._read_failure(content)):
@@ -256,6 +273,18 @@ class HostRun:
         return infrastructure_failure(
             Phase.PROGRAM, f"{message}; stderr: {tail}" if tail else message
         )
+
+
+def too_many_items(subject: str, limit: int) -> str:
+    return (
+        f"the {subject} so many items that the host would need over {limit} bytes for them "
+        "(decoded_bytes); send less, or send it as bytes or in a file"
+    )
+
+
+def _malformed(error: MalformedValueError) -> Failure:
+    problem = f"the program's result is malformed: {error}"
+    return Failure(ErrorKind.INVALID_OUTPUT, Phase.PROGRAM, problem)
 
 
 def _status(figure: object) -> int | None:

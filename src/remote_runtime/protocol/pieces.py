@@ -52,3 +52,9 @@ class LongBody:
 
 
 Body = Union[bytes, LongBody]
+
+
+def split_body(body: Body) -> tuple[bytes, bytes]:
+    """Return a value's document and its attachments."""
+    document, _, attachments = body.parts() if isinstance(body, LongBody) else body.partition(b"\n")
+    return document, attachments

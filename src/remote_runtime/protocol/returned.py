@@ -2,25 +2,26 @@
 
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
 from remote_runtime.protocol.names import MAX_FILES, is_file_name
-from remote_runtime.protocol.pieces import Body
+from remote_runtime.protocol.pieces import Body, split_body
+from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import MalformedValueError, decode_value
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _NAME_BYTES = 8 * 1024  # the longest name, with each character escaped
-_SHOWN_CHARS = 1024
+_SKIPPED_BYTES = 256 * 1024  # the supervisor sends them in batches that are smaller
 
 
 class Returned:
     def __init__(self, max_file_bytes: int, max_bytes: int) -> None:
         self.files: dict[str, bytes] = {}
         self.images: list[bytes] = []
-        self.skipped: dict[str, str] = {}
+        self.skipped = SkippedFiles(most=2 * MAX_FILES)
         self._room_bytes = max_bytes
         self._images_seen = 0
         self._messages = MessageDecoder(
             {
                 MessageKind.FILE: min(max_file_bytes, max_bytes) + _NAME_BYTES,
-                MessageKind.SKIPPED: MAX_FILES * _NAME_BYTES,
+                MessageKind.SKIPPED: _SKIPPED_BYTES,
             }
         )
 
@@ -29,7 +30,7 @@ class Returned:
         self._images_seen += 1
         name = f"<image {self._images_seen}>"
         if png is None:
-            self._skip(name, "it is over message_bytes")
+            self.skipped.add(name, "it is over message_bytes")
         elif png.startswith(_PNG_SIGNATURE) and self._admit(name, len(png), len(self.images)):
             self.images.append(png)
 
@@ -38,32 +39,30 @@ class Returned:
             self._receive(message)
 
     def _receive(self, message: Message) -> None:
+        if not message.body or len(split_body(message.body)[0]) > _SKIPPED_BYTES:
+            return
         try:
-            content = decode_value(message.body or b"")
+            content = decode_value(message.body)
         except MalformedValueError:
             return
         match content:
             case {"name": str(name), "data": bytes(data)}:
                 if not is_file_name(name):
-                    self._skip(name, "its name leads out of the folder")
+                    self.skipped.add(name, "its name leads out of the folder")
                 elif self._admit(name, len(data), len(self.files)):
                     self.files[name] = data
             case list(entries):
                 for entry in entries:
                     match entry:
                         case [str(name), str(reason)]:
-                            self._skip(name, reason)
+                            self.skipped.update({name: reason})
 
     def _admit(self, name: str, size: int, count: int) -> bool:
         if size > self._room_bytes:
-            self._skip(name, f"its {size} bytes do not fit in files_bytes")
+            self.skipped.add(name, f"its {size} bytes do not fit in files_bytes")
         elif count >= MAX_FILES:
-            self._skip(name, f"a run returns at most {MAX_FILES} of these")
+            self.skipped.add(name, f"a run returns at most {MAX_FILES} of these")
         else:
             self._room_bytes -= size
             return True
         return False
-
-    def _skip(self, name: str, reason: str) -> None:
-        if len(self.skipped) < 2 * MAX_FILES:
-            self.skipped[name[:_SHOWN_CHARS]] = reason[:_SHOWN_CHARS]

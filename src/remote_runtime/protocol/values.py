@@ -15,7 +15,7 @@ from math import isfinite
 from typing import Any
 
 from remote_runtime.protocol.conversion import Pairs, convert
-from remote_runtime.protocol.pieces import LONG_BYTES, Body, LongBody, Piece, join
+from remote_runtime.protocol.pieces import LONG_BYTES, Body, Piece, join, split_body
 
 MAX_DEPTH = 200
 MAX_DIGITS = 4300
@@ -87,11 +87,15 @@ def encode_pieces(
 
     Errors call it `name`; without one, the envelope's own key starts the path.
     """
-    encoder = _Encoder(strict, max_bytes)
+    return encode_with(Encoder(strict, max_bytes), value, name=name, envelope=envelope)
+
+
+def encode_with(
+    encoder: Encoder, value: object, *, name: str | None, envelope: int = 0
+) -> list[Piece]:
     try:
         try:
-            flat = encoder.flatten(value, -envelope)
-            document = b"%d" % flat if type(flat) is int else _to_json(flat).encode()
+            document = encoder.document_of(encoder.flatten(value, -envelope))
         except RecursionError:
             raise UncarryableError("it is nested too deeply") from None
     except UncarryableError as error:
@@ -104,22 +108,15 @@ def encode_pieces(
         for is_long, group in groupby(encoder.attachments, _is_long):
             neighbours = list(group)
             pieces += neighbours if is_long else [join(neighbours)]
-    if sum(map(len, pieces)) > max_bytes:
+    if sum(map(len, pieces)) > encoder.max_bytes:
         raise TooLargeError
     return pieces
 
 
 def decode_value(body: Body, *, envelope: int = 0) -> Any:
     """Decode bytes from anyone. What comes out is plain data that `encode_value` would carry."""
-    document, _, attachments = body.parts() if isinstance(body, LongBody) else body.partition(b"\n")
-    try:
-        if _is_plain(document):
-            check_bracket_depth(document, MAX_DEPTH + envelope)
-            return _from_json(document.decode())
-        check_bracket_depth(document, MAX_DEPTH + envelope + 2)  # a tag takes two more
-        return _Decoder(attachments).restore(_from_json(document.decode()), -envelope)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise MalformedValueError(str(error)[:200]) from None
+    document, attachments = split_body(body)
+    return Decoder(attachments, envelope).decode(document)
 
 
 def well_formed(text: str) -> str:
@@ -127,14 +124,18 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-class _Encoder:
+class Encoder:
     def __init__(self, strict: bool, max_bytes: float) -> None:
         self.attachments: list[Piece] = []
+        self.max_bytes = max_bytes
         self._attached_bytes = 0
         self._strict = strict
         # Spent as the walk goes, since a small structure that shares parts can be vast written out.
         self._budget = max_bytes
         self._enclosing: set[int] = set()
+
+    def document_of(self, flat: object) -> bytes:
+        return b"%d" % flat if type(flat) is int else _to_json(flat).encode()
 
     def flatten(self, value: Any, depth: int) -> object:
         self._budget -= 1
@@ -254,10 +255,21 @@ class _Encoder:
         return converted
 
 
-class _Decoder:
-    def __init__(self, attachments: bytes) -> None:
+class Decoder:
+    def __init__(self, attachments: bytes, envelope: int) -> None:
         self._attachments = attachments
         self._unclaimed_bytes = len(attachments)
+        self._envelope = envelope
+
+    def decode(self, document: bytes) -> Any:
+        try:
+            if _is_plain(document):
+                check_bracket_depth(document, MAX_DEPTH + self._envelope)
+                return _from_json(document.decode())
+            check_bracket_depth(document, MAX_DEPTH + self._envelope + 2)  # a tag takes two more
+            return self.restore(_from_json(document.decode()), -self._envelope)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise MalformedValueError(str(error)[:200]) from None
 
     def restore(self, node: Any, depth: int) -> object:
         kind = type(node)

@@ -40,6 +40,7 @@ class Wire:
         """This transport has carried more than its greeting, so the connection really works."""
         self.missed_pings = 0
         """How many pings have been sent since the other side last showed that it is there."""
+        self.answered_ping_time = self._ping_time = 0.0
         self.outbox = Outbox(on_ready)
         self._decoder = FrameDecoder()
         self._lanes: dict[int, Lane] = {}
@@ -61,8 +62,9 @@ class Wire:
         """Queue an event ahead of all that waits in the lanes."""
         self.outbox.send_control(event.frame_type, run, event.payload())
 
-    def ping(self) -> None:
+    def ping(self, now: float = 0) -> None:
         self.missed_pings += 1
+        self._ping_time = now
         self._report(Ping)
 
     def acknowledge(self) -> None:
@@ -74,7 +76,7 @@ class Wire:
         if not self.is_connected:
             return data
         if self._report_due is not None:
-            data += line(self._report_due(self._received_bytes))
+            data += line(self._report_due(self._received_bytes, self._ping_time))
             self._report_due, self._reported_bytes = None, self._received_bytes
         if len(self._unacknowledged) >= UNACKNOWLEDGED_BYTES:
             return data
@@ -146,7 +148,9 @@ class Wire:
                 self._send_again()
                 self._report(Ping)  # its answer will prove the transport, if nothing else does
             self.outbox.on_ready()
+        self.answered_ping_time = max(self.answered_ping_time, ack.ping_time)
         if isinstance(ack, Ping):
+            self._ping_time = ack.ping_time
             self.acknowledge()
 
     def _release(self, received_bytes: int) -> bool:

@@ -110,6 +110,28 @@ class ProviderConformance(LifecycleConformance):
     """All of the contract: files, processes, and whole runs."""
 
     @_test
+    async def test_a_sandbox_that_can_reconnect_outlives_a_disconnect(
+        self, provider: Provider
+    ) -> None:
+        listener = (
+            "import os, socket, sys; os.chdir(sys.argv[1]); s = socket.socket(socket.AF_UNIX); "
+            "s.bind('s'); s.listen(); print(); s.accept()[0].send(b'alive')"
+        )
+        caller = (
+            "import os, socket, sys; os.chdir(sys.argv[1]); s = socket.socket(socket.AF_UNIX); "
+            "s.connect('s'); print(s.recv(5).decode())"
+        )
+        async with _sandbox(provider) as sandbox:
+            if not sandbox.can_reconnect:
+                return
+            first = await sandbox.spawn([sandbox.python, "-u", "-c", listener, sandbox.folder])
+            assert await first.read()
+            await first.disconnect()
+            async with _python(sandbox, caller, sandbox.folder) as second:
+                answer = await _read_all(second)
+            assert answer == b"alive\n", "`disconnect` must leave the process running"
+
+    @_test
     async def test_a_file_is_replaced_whole_in_a_private_folder(self, provider: Provider) -> None:
         code = (
             "import os, sys; os.chdir(sys.argv[1]);"

@@ -34,6 +34,7 @@ class FakeProcess(Process):
     ) -> None:
         self.argv = list(argv)
         self.status: int | None = None
+        self._loop = asyncio.get_running_loop()
         self._faults = faults
         self._memory_bytes = memory_bytes
         self._script_for = script_for
@@ -99,6 +100,9 @@ class FakeProcess(Process):
         await self._stop()
 
     async def _stop(self) -> None:
+        if self._loop.is_closed():  # its scripts will never run again
+            self.status = self.status or 0
+            return
         self.exit(0)
         if self._tasks:
             await asyncio.wait(self._tasks)

@@ -1,6 +1,10 @@
 """Turns TypeScript or JavaScript into the body of an async function, line for line."""
 
-from remote_runtime.languages.typescript.isolation import compile_at_once, compile_program
+from remote_runtime.languages.typescript.isolation import (
+    Cancellation,
+    compile_at_once,
+    compile_program,
+)
 from remote_runtime.languages.typescript.program import Program, SourceError
 
-__all__ = ["Program", "SourceError", "compile_at_once", "compile_program"]
+__all__ = ["Cancellation", "Program", "SourceError", "compile_at_once", "compile_program"]

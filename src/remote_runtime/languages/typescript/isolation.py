@@ -38,12 +38,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_turn)
 
 
-def compile_program(source: str) -> Program:
+class Cancellation:
+    """Lets another thread end a compilation's child process."""
+
+    def __init__(self) -> None:
+        self._is_cancelled = False
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._child is not None:
+            self._child.kill()
+
+    def _watch(self, child: subprocess.Popen[bytes]) -> None:
+        self._child = child
+        if self._is_cancelled:
+            child.kill()
+
+
+def compile_program(source: str, cancellation: Cancellation | None = None) -> Program:
     """Compile `source`, or raise `SourceError`. It blocks, and is safe from any thread."""
     if len(source) <= IN_PROCESS_CHARS:
         with _turn, contextlib.suppress(OutOfTimeError):
             return _compile_here(source, _IN_PROCESS_SECONDS)
-    return _compile_in_child(source)
+    return _compile_in_child(source, cancellation or Cancellation())
 
 
 def compile_at_once(source: str) -> Program | None:
@@ -64,23 +82,24 @@ def _compile_here(source: str, cpu_seconds: float) -> Program:
     return translate(source, cpu_seconds)
 
 
-def _compile_in_child(source: str) -> Program:
-    try:
-        child = subprocess.run(
-            [sys.executable, "-I", "-c", _CHILD, *map(str, sys.path)],
-            input=json.dumps(source).encode(),
-            capture_output=True,
+def _compile_in_child(source: str, cancellation: Cancellation) -> Program:
+    command, pipe = [sys.executable, "-I", "-c", _CHILD, *map(str, sys.path)], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as child:
+        try:
+            cancellation._watch(child)
             # The child's limit is on CPU time; this one allows for a busy host.
-            timeout=30 + 5 * _cpu_seconds(source),
-        )
-    except subprocess.TimeoutExpired:
-        raise SourceError("The program takes too long to parse", 1) from None
+            seconds = 30 + 5 * _cpu_seconds(source)
+            stdout, stderr = child.communicate(json.dumps(source).encode(), seconds)
+        except subprocess.TimeoutExpired:
+            raise SourceError("The program takes too long to parse", 1) from None
+        finally:
+            child.kill()
     if child.returncode < 0:
         raise SourceError("The program is too deeply nested or too complex to parse", 1)
     if child.returncode:
-        reason = child.stderr.decode(errors="replace")[-2000:]
+        reason = stderr.decode(errors="replace")[-2000:]
         raise RuntimeError(f"The TypeScript compiler's process failed: {reason}")
-    reply = json.loads(child.stdout.splitlines()[-1])
+    reply = json.loads(stdout.splitlines()[-1])
     if "message" in reply:
         raise SourceError(reply["message"], reply["line"])
     return Program(reply["body"], tuple(reply["declared"]))

@@ -90,6 +90,8 @@ class ChildProcess(Process):
         return status
 
     async def terminate(self) -> None:
+        if self._loop.is_closed():
+            self._move_to_running_loop()
         self._close_pipe(self._stdin)
         if self._child.poll() is None:
             with suppress(OSError):
@@ -103,6 +105,15 @@ class ChildProcess(Process):
     async def is_gone_within(self, seconds: float) -> bool:
         """Whether all that held its stderr has exited. The runner holds it until runs are gone."""
         return await self._stderr_ends_within(seconds)
+
+    def _move_to_running_loop(self) -> None:
+        """A process can outlive the event loop that started it, and must still be ended."""
+        self._loop, self._waiting = asyncio.get_running_loop(), {}
+        self._stderr_ended = asyncio.Event()
+        if self._stderr.closed:
+            self._stderr_ended.set()
+        else:
+            self._loop.add_reader(self._stderr.fileno(), self._read_stderr)
 
     async def _stderr_ends_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -95,7 +94,7 @@ class _FolderProvider(Provider):
         if sandbox := self._sandboxes.get(name):
             await sandbox.end_processes()
         # The runner removes it, unless it was killed.
-        _remove_folder(sandbox.folder if sandbox else os.path.join(self._parent(), name))
+        await _remove_folder(sandbox.folder if sandbox else os.path.join(self._parent(), name))
         self._sandboxes.pop(name, None)
 
     def _parent(self) -> str:
@@ -207,17 +206,25 @@ async def _remove_cgroup(path: str) -> None:
         await asyncio.sleep(_EXIT_SECONDS / _CGROUP_TRIES)
 
 
-def _remove_folder(path: str) -> None:
-    if not os.path.lexists(path):
+async def _remove_folder(path: str) -> None:
+    if not _is_left(path):
         return
-    if os.path.islink(path):  # we made no such thing
-        raise ProviderError(f"{path} is a link, so it was left alone")
     env = {"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])}
     # These two follow no link and take any depth, which `shutil.rmtree` does not.
     for command in (["chmod", "-R", "--", "u+rwx"], ["rm", "-rf", "--"]):
-        finished = subprocess.run([*command, path], capture_output=True, errors="replace", env=env)
-    if os.path.lexists(path):
-        raise ProviderError(f"could not remove {path}: {finished.stderr.strip()[-300:]}")
+        process = ChildProcess([*command, path], env)
+        try:
+            await process.wait()
+        finally:
+            await process.terminate()
+    if _is_left(path):
+        raise ProviderError(f"could not remove {path}: {process.stderr_tail.strip()[-300:]}")
+
+
+def _is_left(folder: str) -> bool:
+    if os.path.islink(folder):  # we made no such thing
+        raise ProviderError(f"{folder} is a link, so it was left alone")
+    return os.path.exists(folder)
 
 
 def _check_grants(spec: SandboxSpec) -> None:
