@@ -45,7 +45,7 @@ def written(descriptor):
     return descriptor
 
 def memory_file():
-    return written(os.memfd_create('piece'))
+    return written(libc.memfd_create(b'piece', 0))
 
 def deleted_file():
     descriptor, path = tempfile.mkstemp()
@@ -110,16 +110,17 @@ for _ in range(3):
 for _ in range(3): os.wait()
 """,
     "a memory file that is open, mapped and resident": """
-d = os.memfd_create('one'); os.ftruncate(d, 44 * MIB); os.dup(d)
+d = libc.memfd_create(b'one', 0); os.ftruncate(d, 44 * MIB); os.dup(d)
 m = mmap.mmap(d, 0)
 for _ in range(44): m.write(bytes(MIB))
 """,
     "a memory file as the kernel would make it": """
 import fcntl
-d = os.memfd_create('named', os.MFD_ALLOW_SEALING)
+CLOEXEC, ALLOW_SEALING, F_ADD_SEALS, F_SEAL_GROW = 1, 2, 1033, 4
+d = libc.memfd_create(b'named', ALLOW_SEALING)
 assert os.readlink(f'/proc/self/fd/{d}') == '/memfd:named (deleted)'
-assert os.get_inheritable(d) and not os.get_inheritable(os.memfd_create('other'))
-fcntl.fcntl(d, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+assert os.get_inheritable(d) and not os.get_inheritable(libc.memfd_create(b'other', CLOEXEC))
+fcntl.fcntl(d, F_ADD_SEALS, F_SEAL_GROW)
 assert libc.memfd_create(b'x' * 300, 0) == libc.memfd_create(None, 0) == -1
 """,
     "pieces that are given back": """
@@ -132,7 +133,7 @@ for _ in range(24):
 map_and_close(deleted_file(), PAGE, PRIVATE); send_and_close(memory_file())
 """,
     "a large file that is mostly holes": """
-d = os.memfd_create('holes'); os.ftruncate(d, 40 * MIB)
+d = libc.memfd_create(b'holes', 0); os.ftruncate(d, 40 * MIB)
 for _ in range(8): mapped(40 * MIB, SHARED, d)
 os.close(d)
 """,
