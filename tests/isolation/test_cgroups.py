@@ -148,30 +148,17 @@ def service(tmp_path, monkeypatch):
     return path
 
 
-def test_root_needs_systemds_mark(service, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "geteuid", lambda: 0)
-        assert cgroups.delegated() is None
-        try:
-            os.setxattr(service, "user.delegate", b"1")
-        except OSError:
-            pytest.skip("this file system has no extended attributes")
-        assert cgroups.delegated() == service
-        cgroups._MEMBERSHIP.write_text("0::/a.service/sub\n")
-        assert cgroups.delegated() == service
-        (service / "cgroup.controllers").write_text("cpu\n")
-        assert cgroups.delegated() is None
-
-
-def test_an_ordinary_user_needs_to_own_it(service, monkeypatch):
-    user = os.geteuid() or 65534
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "geteuid", lambda: user + 1)
-        for path in (service, *service.iterdir()):
-            os.chown(path, user, -1)
-        assert cgroups.delegated() is None
-        patch.setattr(os, "geteuid", lambda: user)
-        assert cgroups.delegated() == service
+def test_owning_a_cgroup_is_not_enough_without_systemds_mark(service):
+    assert cgroups.delegated() is None
+    try:
+        os.setxattr(service, "user.delegate", b"1")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    assert cgroups.delegated() == service
+    cgroups._MEMBERSHIP.write_text("0::/a.service/sub\n")
+    assert cgroups.delegated() == service
+    (service / "cgroup.controllers").write_text("cpu\n")
+    assert cgroups.delegated() is None
 
 
 def test_the_host_moves_aside_but_moves_no_other_program(service):

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remote_runtime import Limits
+from remote_runtime.host import codec
+from remote_runtime.host.codec import PausingEncoder, count_items
 from remote_runtime.protocol import large_values
-from remote_runtime.protocol.large_values import LargeValue, PausingEncoder, count_items
+from remote_runtime.protocol.large_values import LargeValue
 from remote_runtime.protocol.logs import LogBuffer
 from remote_runtime.protocol.pieces import join
 from remote_runtime.protocol.skipped import SkippedFiles, merged
@@ -140,7 +142,7 @@ def test_a_key_too_long_to_parse_in_one_step_is_refused():
 @given(values)
 def test_the_pausing_encoder_gives_the_same_bytes(value):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(large_values, "_ITEMS_IN_ONE_CALL", 0)
+        patch.setattr(codec, "_ITEMS_IN_ONE_CALL", 0)
         encoder = PausingEncoder(False, float("inf"), lambda: None)
         assert join(encode_with(encoder, value, name="value")) == encode_value(value)
 

@@ -1,4 +1,4 @@
-"""Decoding and encoding values of any size without holding up the host's event loop.
+"""Decoding values of any size without holding up the host's event loop.
 
 The JSON parser cannot be paused, and keeps the interpreter's lock, so a thread would not help. A
 long document is therefore cut at commas. Each piece is made whole with the brackets that are open
@@ -9,15 +9,13 @@ the cutting also estimates what the value will cost, and one that is too costly 
 """
 
 import re
-from collections.abc import Callable, Generator, Sized
-from json import JSONEncoder
+from collections.abc import Generator
 from typing import Any, NamedTuple, TypeVar
 
 from remote_runtime.protocol.pieces import Body, split_body
 from remote_runtime.protocol.values import (
     MAX_DEPTH,
     Decoder,
-    Encoder,
     MalformedValueError,
     TooLargeError,
 )
@@ -39,10 +37,6 @@ _NUMBER_SHAPES = bytes(b"0"[0] if byte in b"0123456789.eE+-" else b","[0] for by
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _CLOSERS = bytes.maketrans(b"[{", b"]}")
 _ENDS_IN_A_TAG = re.compile(rb'"\$(bytes|text)":\[\d+\Z')
-_ITEMS_BETWEEN_PAUSES = 1000
-_ITEMS_IN_ONE_CALL = 100_000
-
-_python_json = JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 def is_quick_to_decode(body: Body, max_bytes: int) -> bool:
@@ -185,46 +179,3 @@ def _last_containers(value: Any, brackets: bytes) -> list[Any]:
             raise MalformedValueError("it has a tag that is cut or a key that is repeated")
         containers.append(value)
     return containers
-
-
-def count_items(value: object, most: int) -> int:
-    """Roughly how much work encoding a value is. Counting stops once it is over `most`."""
-    count, unvisited = 1, [value]
-    while unvisited and count <= most:
-        item = unvisited.pop()
-        if isinstance(item, str | bytes | bytearray):
-            count += len(item) // 10_000
-        elif isinstance(item, list | tuple | dict):
-            count += len(item)
-            if count <= most:
-                unvisited += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, Sized) and getattr(item, "shape", True):  # a 0-d array has no length
-            count += 10 * len(item)
-    return count
-
-
-class PausingEncoder(Encoder):
-    """For a thread. It calls `pause` often, and makes no long call that keeps the lock."""
-
-    def __init__(self, strict: bool, max_bytes: float, pause: Callable[[], None]) -> None:
-        super().__init__(strict, max_bytes)
-        self._pause = pause
-        self._items = 0
-
-    def flatten(self, value: Any, depth: int) -> object:
-        self._count()
-        return super().flatten(value, depth)
-
-    def document_of(self, flat: object) -> bytes:
-        if self._items <= _ITEMS_IN_ONE_CALL:
-            return super().document_of(flat)
-        document = bytearray()
-        for text in _python_json.iterencode(flat):  # unlike the C encoder, it can be paused
-            self._count()
-            document += text.encode()
-        return bytes(document)
-
-    def _count(self) -> None:
-        self._items += 1
-        if self._items % _ITEMS_BETWEEN_PAUSES == 0:
-            self._pause()

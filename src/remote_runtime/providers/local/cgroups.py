@@ -1,7 +1,7 @@
 """Finds the cgroup that has been delegated to this process, and makes one in it for a sandbox.
 
-Being able to write to a cgroup does not make it ours: root can write to all of them, and each has
-one rightful manager.
+Being able to write to a cgroup does not make it ours: root can write to all of them, and a
+desktop's user owns many that systemd manages.
 """
 
 import os
@@ -24,7 +24,7 @@ def delegated() -> Path | None:
                 # Under systemd's `DelegateSubgroup`, or once we have moved, it is the one above.
                 if own != _TOP and (_is_marked(own.parent) or own.name == _HOST_LEAF):
                     own = own.parent
-                if (_is_marked(own) or _is_owned(own)) and _lists_memory(own, "controllers"):
+                if _is_marked(own) and _lists_memory(own, "controllers"):
                     return own
     return None
 
@@ -76,11 +76,6 @@ def _is_marked(cgroup: Path) -> bool:
             with suppress(OSError):
                 return os.getxattr(cgroup, mark) == b"1"
     return False
-
-
-def _is_owned(cgroup: Path) -> bool:
-    paths = (cgroup, cgroup / "cgroup.procs", cgroup / "cgroup.subtree_control")
-    return os.geteuid() != 0 and all(path.stat().st_uid == os.geteuid() for path in paths)
 
 
 def _lists_memory(cgroup: Path, name: str) -> bool:
