@@ -7,10 +7,9 @@ So neither its memory nor its descriptors grow with what it finds.
 
 from __future__ import annotations
 
-import io
+import json
 import os
 import stat
-import struct
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,7 +18,7 @@ from typing import IO, NamedTuple
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 _PREFIX_CHARS = 2048
-_STEPS_IN_MEMORY_BYTES = 256 * 1024
+_STEPS_A_BATCH = 250
 
 
 class Entry(NamedTuple):
@@ -40,33 +39,38 @@ class _Step(NamedTuple):
 
 
 class _Steps:
-    """A stack that moves to a file in `spill_folder` when it grows large."""
-
-    _TRAILER = struct.Struct("QHH")
+    """A stack whose older part moves to a file in `spill_folder` as it grows."""
 
     def __init__(self, spill_folder: str) -> None:
-        self.file: IO[bytes] = io.BytesIO()
         self._spill_folder = spill_folder
+        self._recent: list[_Step] = []
+        self._file: IO[bytes] | None = None
+        self._offsets = [0]  # where each batch in the file begins, and where the last one ends
 
     def push(self, step: _Step) -> None:
-        name = os.fsencode(step.name)
-        self.file.write(name + self._TRAILER.pack(*step[1:], len(name)))
-        if isinstance(self.file, io.BytesIO) and self.file.tell() > _STEPS_IN_MEMORY_BYTES:
-            held = self.file.getvalue()[: self.file.tell()]
-            self.file = tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
-            self.file.write(held)
+        self._recent.append(step)
+        if len(self._recent) % (2 * _STEPS_A_BATCH) == 0:
+            # On a full disk they stay in memory, since this walk may be what frees the disk.
+            with suppress(OSError):
+                self._spill()
 
     def pop(self) -> _Step | None:
-        if not self.file.tell():
-            return None
-        *fields, name_bytes = self._TRAILER.unpack(self._take(self._TRAILER.size))
-        return _Step(os.fsdecode(self._take(name_bytes)), *fields)
+        if not self._recent and self._file is not None and len(self._offsets) > 1:
+            end, start = self._offsets.pop(), self._offsets[-1]
+            batch = json.loads(os.pread(self._file.fileno(), end - start, start))
+            self._recent = [_Step(*fields) for fields in batch]
+        return self._recent.pop() if self._recent else None
 
-    def _take(self, size: int) -> bytes:
-        start = self.file.seek(-size, os.SEEK_CUR)
-        data = self.file.read(size)
-        self.file.seek(start)
-        return data
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _spill(self) -> None:
+        self._file = self._file or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
+        batch = json.dumps(self._recent[:_STEPS_A_BATCH]).encode()
+        if os.pwrite(self._file.fileno(), batch, self._offsets[-1]) == len(batch):
+            self._offsets.append(self._offsets[-1] + len(batch))
+            del self._recent[:_STEPS_A_BATCH]
 
 
 def walk(path: str, on_error: Callable[[str, OSError], None] | None = None) -> Iterator[Entry]:
@@ -119,7 +123,7 @@ def walk(path: str, on_error: Callable[[str, OSError], None] | None = None) -> I
             yield from read(here)
     finally:
         os.close(here)
-        steps.file.close()
+        steps.close()
 
 
 def _exchange(old: int, new: int) -> int:

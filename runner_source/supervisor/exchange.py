@@ -54,7 +54,7 @@ class Exchange:
     def collect(self, listing: Listing, max_file_bytes: int, max_bytes: int) -> Iterator[bytes]:
         """Yield messages for what is new or changed. The smallest files get the room."""
         self._known, skipped = listing.known, listing.skipped
-        for size, name in listing.changed:
+        for size, name in listing.smallest_changed():
             if size > max_file_bytes:
                 skipped.add(name, f"its {size} bytes are over message_bytes")
             elif size > max_bytes:

@@ -67,7 +67,7 @@ class Limits(BaseModel):
     """The logs plus the value or error."""
     message_bytes: Size = 64 * 2**20
     """The arguments of one call, one reply, the inputs, or one file or image."""
-    decoded_bytes: Size = 300 * 2**20
+    decoded_bytes: Size = 320 * 2**20
     """The host's memory for one result, or for the arguments of the calls in progress, as estimated
     from their items. If it is not set, it rises with `output_bytes` and `message_bytes`."""
     code_bytes: Size = 2**20

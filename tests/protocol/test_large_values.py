@@ -1,9 +1,12 @@
 """A value that is decoded in pieces is the value that would have been decoded whole."""
 
+import dataclasses
 import sys
 import tracemalloc
 from contextlib import suppress
 
+import numpy
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -152,6 +155,23 @@ def test_counting_stops_early_even_on_a_cycle():
     cycle.append(cycle)
     assert count_items(cycle, 100) == 101
     assert count_items({"a": [1, 2]}, 100) == 4
+
+
+def test_what_is_inside_a_record_or_an_array_is_counted():
+    rows = [0] * 1000
+    record = dataclasses.make_dataclass("Record", ["rows"], slots=True)(rows)
+    model = pydantic.create_model("Model", rows=(list, ...))(rows=rows)
+    for value in (record, model, numpy.zeros((2, 500)), set(range(1000)), "é" * 10**6):
+        assert count_items([value], 999) > 999
+    assert count_items(numpy.float64(1), 999) == 1
+
+
+def test_text_is_charged_for_its_width_and_bytes_are_not():
+    def estimate(value):
+        return finish(LargeValue(encode_value(value)).measure(float("inf"))) // 10**6
+
+    assert estimate(["a" * 10**6 + "😀"]) == 6
+    assert estimate(["a" * 2000, "😀".encode() * 250_000]) == 1
 
 
 def test_output_that_keeps_changing_streams_takes_memory_in_proportion():

@@ -53,12 +53,12 @@ async def test_a_large_result_is_decoded_over_many_turns_of_the_loop(fake, faked
 
 
 async def test_too_many_items_are_refused_and_the_limit_can_be_raised(local):
-    code = "[[]] * 2_000_000"
+    code = "[[]] * 2_100_000"
     refused = await local.run(code)
     assert ending(refused) == ("output-limit", "program")
     assert "decoded_bytes" in refused.error.message
     for limits in (Limits(decoded_bytes="400MiB"), Limits(message_bytes="128MiB")):
-        assert len((await local.run(code, limits=limits)).value) == 2_000_000
+        assert len((await local.run(code, limits=limits)).value) == 2_100_000
 
 
 async def test_a_call_with_too_many_items_fails_in_the_program_and_later_calls_keep_order(local):
@@ -107,6 +107,41 @@ async def test_a_large_reply_is_encoded_off_the_loop(local):
     assert (await local.run("len(await rows())", bindings={"rows": rows})).value == 30_000
     assert threads
     assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("size", [10, 400, 30_000])
+async def test_a_reply_is_what_was_returned_whatever_later_calls_do_to_it(local, size):
+    cart = [0] * size
+
+    async def add():
+        await asyncio.sleep(0)
+        cart.append(0)
+        return cart
+
+    code = "import asyncio\n[len(c) for c in await asyncio.gather(*(add() for _ in range(20)))]"
+    result = await local.run(code, bindings={"add": add})
+    assert result.value == list(range(size + 1, size + 21))
+
+
+async def test_a_function_that_is_held_back_is_still_cancelled_with_its_run(local):
+    cleaned, both = [], asyncio.Barrier(2)
+
+    async def large():
+        await both.wait()
+        local.running[0].abort()
+        return [0] * 10**6
+
+    async def small():
+        try:
+            await both.wait()
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0)
+            cleaned.append(True)
+
+    code = "import asyncio\nawait asyncio.gather(small(), large())"
+    result = await local.run(code, bindings={"small": small, "large": large})
+    assert (ending(result), cleaned) == (("abort", "abort"), [True])
 
 
 async def test_hung_functions_use_up_only_their_own_tenants_threads():

@@ -3,6 +3,7 @@
 import errno
 import os
 import tracemalloc
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -31,12 +32,16 @@ def listed(folder, before):
 
 
 @settings(max_examples=60)
-@given(tree=trees, memory_bytes=st.sampled_from([0, 30, 10**6]))
-def test_the_walk_finds_everything_once_and_folders_last(tmp_path_factory, tree, memory_bytes):
+@given(tree=trees, batch=st.sampled_from([1, 2, 250]), is_disk_full=st.booleans())
+def test_the_walk_finds_everything_once_and_folders_last(
+    tmp_path_factory, tree, batch, is_disk_full
+):
     top = tmp_path_factory.mktemp("walk") / "top"
     build(top, {"tree": tree})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(walk, "_STEPS_IN_MEMORY_BYTES", memory_bytes)
+        patch.setattr(walk, "_STEPS_A_BATCH", batch)
+        if is_disk_full:
+            patch.setattr(os, "pwrite", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
         names = [entry.prefix + entry.name for entry in walk.walk(str(top))]
         assert sorted(names) == sorted(str(path.relative_to(top)) for path in top.rglob("*"))
         for place, name in enumerate(names):
@@ -47,7 +52,6 @@ def test_the_walk_finds_everything_once_and_folders_last(tmp_path_factory, tree,
 
 @pytest.mark.parametrize("shape", ["deep", "wide with files", "wide with folders"])
 def test_memory_does_not_grow_with_the_folder(tmp_path, monkeypatch, shape):
-    monkeypatch.setattr(listing, "_REMEMBERED_FILES", 50)
     monkeypatch.setattr(listing, "MAX_FILES", 50)
     monkeypatch.setattr(listing.SkippedFiles.__init__, "__defaults__", (50,))
     top = tmp_path / "top"
@@ -70,17 +74,15 @@ def test_memory_does_not_grow_with_the_folder(tmp_path, monkeypatch, shape):
         folders.remove(str(top))
 
 
-def test_changes_are_found_among_more_files_than_are_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "_REMEMBERED_FILES", 3)
-    build(work := tmp_path / "work", dict.fromkeys("abcdefgh"))
+def test_only_what_changed_is_listed_again_and_ties_go_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_FILES", 4)
+    build(work := tmp_path / "work", {"out": {"report": None}, **dict.fromkeys("hgfedcba")})
     look = listed(work, KnownFiles())
-    assert len(look.changed) == 8
-    while look.changed:  # a file from the same tick of the clock as a listing is listed again
-        look = listed(work, look.known)
-    for name in "abcdefgh":
-        (work / name).write_text("new")
-        look = listed(work, look.known)
-        assert (3, name) in look.changed
+    assert [name for _, name in look.smallest_changed()] == list("abcd")
+    (work / "out").rename(work / "final")
+    (work / "a").chmod(0o600)
+    (work / "b").write_text("new")
+    assert listed(work, look.known).smallest_changed() == [(0, "final/report"), (3, "b")]
 
 
 @pytest.mark.parametrize(("failing", "entry"), [(0, "..."), (1, "inner/")])

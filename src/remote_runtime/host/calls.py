@@ -106,7 +106,7 @@ class HostCalls:
         self._lane = lane
         self._threads = threads
         self._encoder = ReplyEncoder(
-            threads.threads, strict=request.strict, max_bytes=request.limits.message_bytes
+            threads.threads, lane, strict=request.strict, max_bytes=request.limits.message_bytes
         )
         self._max_decoded_bytes = max_decoded_bytes(request.limits)
         self._decoded_bytes: dict[int, int] = {}  # for each large call in progress
@@ -148,6 +148,7 @@ class HostCalls:
             self._waiting.clear()
             self._waiting_bytes = 0
             self.acknowledge(0)
+            self._encoder.notify()
             for entry in self._entries:
                 entry.settle("abandoned" if entry.is_on_a_thread else "cancelled")
             for task in self._tasks:
@@ -276,7 +277,7 @@ class HostCalls:
         try:
             value = invoke() if is_async(invoke) else await self._threads.run(entry, invoke)
             if inspect.isawaitable(value):
-                kind, value = MessageKind.AWAITED_REPLY, await value
+                kind, value = MessageKind.AWAITED_REPLY, await self._encoder.paced(value)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # SystemExit too: a tool's `sys.exit` must not end the host
@@ -315,6 +316,7 @@ class HostCalls:
         self._in_progress_bytes -= self._in_progress.pop(call_id)
         if self._decoded_bytes.pop(call_id, 0):
             self._room.notify()
+        self._encoder.notify()
         self._advance_soon()
 
     def _too_large(self, subject: str) -> str:

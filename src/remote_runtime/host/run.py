@@ -215,7 +215,10 @@ class Run:
         if compiled is None:
             cancellation = typescript.Cancellation()
             compiler = partial(typescript.compile_program, cancellation=cancellation)
-            compiling = self._engine.threads.run(lambda: _try_compiler(compiler, code))
+            try:
+                compiling = self._engine.threads.run(lambda: _try_compiler(compiler, code))
+            except RuntimeError as error:  # the host may have no more threads
+                raise _overloaded(f"the TypeScript cannot be compiled: {error}") from None
             try:
                 await self._wait_for(compiling)
             finally:

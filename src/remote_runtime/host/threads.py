@@ -13,15 +13,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 Value = TypeVar("Value")
 _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+
+_IDLE_THREADS = 128
 
 
 class HostThreads:
     def __init__(self) -> None:
         self._jobs: _Jobs = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self._threads: WeakSet[threading.Thread] = WeakSet()
+        self._size = 0  # those of them that have not been told to go
         self._unfinished: set[Future[Any]] = set()
 
     def run(self, function: Callable[[], Value]) -> asyncio.Future[Value]:
@@ -45,12 +49,16 @@ class HostThreads:
             share.release() if job is None or job.done() else job.add_done_callback(release_later)
 
     def submit(self, function: Callable[[], Value]) -> Future[Value]:
-        if len(self._unfinished) >= len(self._threads):
+        for _ in range(self._size - len(self._unfinished) - _IDLE_THREADS):
+            self._jobs.put(None)
+            self._size -= 1
+        if len(self._unfinished) >= self._size:
             thread = threading.Thread(
                 target=self._work, args=[self._jobs], name="remote-runtime-call", daemon=True
             )
             thread.start()
-            self._threads.append(thread)
+            self._threads.add(thread)
+            self._size += 1
         future: Future[Value] = Future()
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
@@ -60,8 +68,8 @@ class HostThreads:
 
     def close(self) -> None:
         """Let each thread go once it is free. Wait for them unless some function still runs."""
-        threads, jobs = self._threads, self._jobs
-        self._threads, self._jobs = [], queue.SimpleQueue()
+        threads, jobs = list(self._threads), self._jobs
+        self._threads, self._size, self._jobs = WeakSet(), 0, queue.SimpleQueue()
         for _ in threads:
             jobs.put(None)
         if not self._unfinished:

@@ -139,10 +139,11 @@ class HostRun:
             yield from value.measure(limit)
             self.ending = replace(self.ending, value=(yield from value.decode()), undecoded=None)
         except MalformedValueError as error:
-            self.ending = Ending(failure=_malformed(error))
+            self.ending = replace(self.ending, failure=_malformed(error), undecoded=None)
         except TooLargeError:
             problem = too_many_items("result has", limit)
-            self.ending = Ending(failure=Failure(ErrorKind.OUTPUT_LIMIT, Phase.PROGRAM, problem))
+            failure = Failure(ErrorKind.OUTPUT_LIMIT, Phase.PROGRAM, problem)
+            self.ending = replace(self.ending, failure=failure, undecoded=None)
 
     def lose_connection(self, reason: str) -> None:
         self.fail(infrastructure_failure(Phase.STREAM, reason))

@@ -36,6 +36,8 @@ _UNCUT_BYTE_COST = 50
 _NUMBER_SHAPES = bytes(b"0"[0] if byte in b"0123456789.eE+-" else b","[0] for byte in range(256))
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _CLOSERS = bytes.maketrans(b"[{", b"]}")
+_WIDEST = range(0xF0, 0xF5)  # the bytes that begin a character of four
+_TEXT_TAG = re.compile(rb'"\$text":\[(\d{1,15}),(\d{1,15})\]')
 _ENDS_IN_A_TAG = re.compile(rb'"\$(bytes|text)":\[\d+\Z')
 
 
@@ -43,7 +45,7 @@ def is_quick_to_decode(body: Body, max_bytes: int) -> bool:
     """Whether `decode_value` may be used: the document is short, and cannot be over the limit."""
     document_bytes = len(split_body(body)[0])
     return (
-        document_bytes <= PIECE_BYTES and _LIST_BYTES * document_bytes + 4 * len(body) <= max_bytes
+        document_bytes <= PIECE_BYTES and _LIST_BYTES * document_bytes + 6 * len(body) <= max_bytes
     )
 
 
@@ -64,8 +66,7 @@ class LargeValue:
     def measure(self, max_bytes: float) -> Steps[int]:
         """Return the memory that the value will take, or raise `TooLargeError`."""
         document, opened, start, in_string = self._document, bytearray(), 0, False
-        widens = b'"$text"' in document and not self._attachments.isascii()
-        cost = len(self._attachments) * (4 if widens else 1)
+        cost = len(self._attachments)
         while start < len(document):
             window = document[start : start + PIECE_BYTES]
             # Escapes are blanked without moving anything, so that every quote that is left counts.
@@ -80,6 +81,8 @@ class LargeValue:
             parts = blanked.split(b'"')
             syntax = b"".join(parts[in_string::2])
             cost += _cost_of(blanked, syntax, strings=len(parts) // 2)
+            for tag in _TEXT_TAG.finditer(blanked):
+                cost += self._widening_bytes(int(tag[1]), int(tag[2])) if cost <= max_bytes else 0
             if cost > max_bytes:
                 raise TooLargeError
             self._follow_brackets(syntax, opened)
@@ -114,6 +117,11 @@ class LargeValue:
             start, before = offset + 1, after
             yield
         return value
+
+    def _widening_bytes(self, offset: int, length: int) -> int:
+        """Python gives each character of a text the width of the widest, copying as it learns it."""
+        has_emoji = any(self._attachments.find(b, offset, offset + length) >= 0 for b in _WIDEST)
+        return length * (5 if has_emoji else 1)
 
     def _last_comma(self, blanked: bytes, start: int, in_string: bool) -> int:
         """Find the window's last comma that is in neither a string nor a tag, if it has one."""
