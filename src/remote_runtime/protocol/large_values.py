@@ -119,7 +119,7 @@ class LargeValue:
         return value
 
     def _widening_bytes(self, offset: int, length: int) -> int:
-        """Python gives each character of a text the width of the widest, copying as it learns it."""
+        """Python gives each character of a text the width of the widest, copying as it goes."""
         has_emoji = any(self._attachments.find(b, offset, offset + length) >= 0 for b in _WIDEST)
         return length * (5 if has_emoji else 1)
 
