@@ -6,12 +6,14 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from runner_source.walk import walk
 
 ENTRY_BYTES = 4096
 """The least that an entry counts for, which also bounds the number of entries."""
 
+_FLAT_ENTRIES = 4
 _FEW_BYTES = 32 * ENTRY_BYTES
 
 
@@ -40,6 +42,28 @@ def measure_if_small(path: str) -> int | None:
     except OSError:
         return None
     return size_bytes
+
+
+def remove_if_flat(path: str) -> int | None:
+    """Remove the folder of a run that made nothing, and return its bytes.
+
+    That is a few small files and one empty folder. Only the last part of each name could have been
+    changed by a program, and removing follows no link there.
+    """
+    try:
+        with os.scandir(path) as found:
+            entries = list(islice(found, _FLAT_ENTRIES + 1))
+        files = [entry for entry in entries if not entry.is_dir(follow_symlinks=False)]
+        extra_bytes = sum(_extra_bytes(file.stat(follow_symlinks=False)) for file in files)
+        if len(entries) > _FLAT_ENTRIES or len(entries) != len(files) + 1 or extra_bytes:
+            return None
+        os.rmdir(next(entry for entry in entries if entry not in files))
+        for file in files:
+            os.unlink(file)
+        os.rmdir(path)
+    except OSError:
+        return None
+    return len(entries) * ENTRY_BYTES
 
 
 def measure(path: str) -> int:

@@ -75,6 +75,8 @@ class RunFolder:
 
     async def remove(self, *, is_quiet: bool) -> int:
         """Return the bytes that it held, if that is known. `is_quiet`: nothing runs in it."""
+        if is_quiet and (size_bytes := folders.remove_if_flat(self.path)) is not None:
+            return size_bytes
         if is_quiet and folders.measure_if_small(self.path) is not None:
             return folders.remove(self.path)
         removal = self._removal = asyncio.ensure_future(self._remove())

@@ -193,7 +193,10 @@ class Worker:
 
     async def kill(self) -> bool:
         """Return whether its whole tree is confirmed gone."""
-        self._order_kill()
+        if self._adopts_orphans and self.is_ready and self.pid == self.top_pid and self.was_alone:
+            processes.kill([self.pid])  # the fork server will still end whatever that leaves
+        else:
+            self._order_kill()
         return await self.waiter.until(lambda: self.state is WorkerState.GONE, _KILL_SECONDS)
 
     def kill_if_alone(self, worker_pids: set[int]) -> bool:

@@ -23,6 +23,17 @@ def test_a_few_entries_are_measured_and_removed_without_following_links(folder):
     assert (folder.exists(), (folder.parent / "outside/kept").exists()) == (False, True)
 
 
+def test_only_the_folder_of_a_run_that_made_nothing_is_flat(folder):
+    size_bytes = folders.measure(str(folder))
+    assert folders.remove_if_flat(str(folder)) is None
+    assert folders.measure(str(folder)) == size_bytes
+    folders.remove(str(folder / "work"))
+    (folder / "work").mkdir()
+    (folder / "link").symlink_to(folder.parent / "outside")
+    assert folders.remove_if_flat(str(folder)) == 2 * folders.ENTRY_BYTES
+    assert (folder.exists(), (folder.parent / "outside/kept").exists()) == (False, True)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
