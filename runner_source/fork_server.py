@@ -7,6 +7,7 @@ so it works down a tree a generation at a time.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` adds slow conversions to enums.
 import gc
 import os
 import select
@@ -104,7 +105,7 @@ class ForkServer:
     def _become_worker(self, order: Order, descriptors: list[int]) -> None:
         try:
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _signal.signal(signal.SIGCHLD, _signal.SIG_DFL)
             self._supervisor.close()
             os.close(self._wake_reader)
             os.close(self._wake_writer)

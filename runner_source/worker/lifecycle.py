@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` adds slow conversions to enums.
 import itertools
 import os
-import signal
 import socket
 from contextlib import suppress
 from typing import Any
@@ -52,7 +52,7 @@ def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
         os.close(listener)
     if command is not None:
         node.become(command, data.fileno(), control.fileno())
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     link = Link(data, control)
     stubs = Stubs(link)
     python = Python(link, stubs)
