@@ -11,6 +11,7 @@ import socket
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from enum import Enum, auto
+from functools import partial
 
 from remote_runtime.protocol.supervisor_side import SupervisedRun
 from remote_runtime.waiter import Waiter
@@ -19,6 +20,7 @@ from runner_source.confinement.broker import Broker
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import Notice, NoticeKind, Order, OrderKind
 from runner_source.supervisor.holdings import Holdings
+from runner_source.supervisor.readers import readers
 from runner_source.supervisor.run_folder import RunFolder
 from runner_source.worker import contract
 from runner_source.worker.contract import Kind
@@ -76,7 +78,6 @@ class Worker:
         self._is_closed = self._has_run = False
         self._parking: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._parked_cpu_seconds = 0.0
-        self._watched: set[int] = set()
         self._loop = asyncio.get_running_loop()
         with ExitStack() as ours, ExitStack() as theirs:
             pairs = []
@@ -284,17 +285,14 @@ class Worker:
             self._watch(descriptor, self._offer, descriptor)
 
     def ignore(self, outputs: Iterable[int]) -> None:
-        for descriptor in self._watched.intersection(outputs):
-            self._watched.remove(descriptor)
-            self._loop.remove_reader(descriptor)
+        for descriptor in outputs:
+            readers().remove(descriptor)
 
     def waiting_output(self) -> list[int]:
         return [descriptor for descriptor, _ in self._outputs.poll(0)]
 
     def _watch(self, descriptor: int, on_readable: Callable[..., None], *arguments: object) -> None:
-        if descriptor not in self._watched:
-            self._watched.add(descriptor)
-            self._loop.add_reader(descriptor, on_readable, *arguments)
+        readers().add(descriptor, partial(on_readable, *arguments))
 
     def _offer(self, descriptor: int) -> None:
         if self.on_output is None:  # it stays in the pipe until there is a run
