@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import marshal
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
+
+_NEEDED_LATER = ("runner_source/supervisor/", "runner_source/worker/")
 
 
 class _Bundle:
@@ -14,6 +20,7 @@ class _Bundle:
 
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = sources
+        self._compiled: dict[str, CodeType] = {}
         self.paths = {
             path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path
             for path in sources
@@ -31,8 +38,30 @@ class _Bundle:
 
     def exec_module(self, module: ModuleType) -> None:
         path = self.paths[module.__name__]
-        code = compile(self._sources[path], f"<runner>/{path}", "exec", dont_inherit=True)
-        exec(code, vars(module))
+        exec(self._compiled.pop(path, None) or self._compile(path), vars(module))
+
+    @contextmanager
+    def compiling_ahead(self) -> Iterator[None]:
+        """Have a child compile what is needed later, on another core, while the block runs."""
+        reader, writer = os.pipe()
+        if (child := os.fork()) == 0:
+            try:
+                os.close(reader)
+                paths = (path for path in self.paths.values() if path.startswith(_NEEDED_LATER))
+                with open(writer, "wb") as pipe:
+                    pipe.write(marshal.dumps({path: self._compile(path) for path in paths}))
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader, "rb") as pipe:
+            yield
+            with suppress(EOFError):  # it failed, and compiling here will say why
+                self._compiled = marshal.loads(pipe.read())
+        with suppress(ChildProcessError):  # if SIGCHLD is ignored
+            os.waitpid(child, 0)
+
+    def _compile(self, path: str) -> CodeType:
+        return compile(self._sources[path], f"<runner>/{path}", "exec", dont_inherit=True)
 
     def get_source(self, name: str) -> str:
         return self._sources[self.paths[name]]
@@ -52,8 +81,10 @@ def start(sources: dict[str, str]) -> None:
     def hide_bundle() -> None:
         """A program that imports this library should get the real one, if it is installed."""
         sys.meta_path.remove(bundle)
+        bundle._compiled.clear()
         for name in bundle.paths:
             sys.modules.pop(name, None)
 
-    main = import_module("runner_source.main").main
+    with bundle.compiling_ahead():
+        main = import_module("runner_source.main").main
     main(sys.argv[-2], hide_bundle, is_resumable="--resumable" in sys.argv)

@@ -96,8 +96,7 @@ def _serve(
         walls.filter()  # built once, here, for every worker
     server = _start_fork_server(walls, hide_bundle)
     try:
-        # Each of the two processes compiles only its own code, so they do it at the same time,
-        # and workers are forked from less memory.
+        # Each of the two processes imports only its own code, so workers are forked from less.
         from runner_source.supervisor.supervisor import Supervisor
 
         async def supervise() -> str | None:

@@ -246,6 +246,7 @@ class PooledSandbox:
 
     async def _start_runner(self) -> None:
         self._begin(Phase.SETUP, "creating the sandbox")
+        asyncio.get_running_loop().call_soon(bundle.runner)  # it is cached while we wait
         sandbox = self._sandbox = await self.ledger_entry.create()
 
         self._begin(Phase.SETUP, "uploading the runner")
