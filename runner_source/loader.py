@@ -38,7 +38,8 @@ class _Bundle:
 
     def exec_module(self, module: ModuleType) -> None:
         path = self.paths[module.__name__]
-        exec(self._compiled.pop(path, None) or self._compile(path), vars(module))
+        code = self._compiled.pop(path) if path in self._compiled else self._compile(path)
+        exec(code, vars(module))
 
     @contextmanager
     def compiling_ahead(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ class _Readers:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._callbacks: dict[int, Callable[[], object]] = {}
-        asyncio.get_running_loop().add_reader(self._selector, self._dispatch)  # type: ignore[arg-type]
+        asyncio.get_running_loop().add_reader(self._selector, self._dispatch)
 
     def add(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         if descriptor not in self._callbacks:
