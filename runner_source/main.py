@@ -106,6 +106,7 @@ def _serve(
         with suppress(ValueError, OSError):  # each run takes five descriptors
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+        sys.setswitchinterval(0.0005)  # threads at work on folders must not keep the loop waiting
         gc.freeze()  # so that no collection has to go over the modules
         # Not `asyncio.run`: once the host has gone there is nothing to wind down gently.
         return asyncio.new_event_loop().run_until_complete(supervise())

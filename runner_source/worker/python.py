@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import gc
 import os
 import sys
 from collections.abc import Coroutine
@@ -58,10 +59,14 @@ class Python:
         if self._link.is_inherited:
             self._exit_forked_child(outcome.error)
         self._charts.finish(outcome.value)
+        was_collecting = gc.isenabled()
+        gc.disable()  # Encoding copies every list, which would set off collections in vain.
         try:
             message = _last_message(outcome, program.strict, program.output_bytes)
         except MemoryError:
             message = failure(limit="memory_bytes")
+        if was_collecting:
+            gc.enable()
         if program.in_session:
             self._cancel_tasks()
             namespace.pop(RETURNED, None)
