@@ -14,7 +14,7 @@ from remote_runtime.providers.e2b.process import E2BProcess
 from tests.ownership.hosts import host
 from tests.support.cuts import make_a_thousand_calls
 from tests.support.endings import ending
-from tests.support.leaks import eventually, live_descendants, running_commands
+from tests.support.leaks import about, eventually, live_descendants, running_commands
 
 pytestmark = pytest.mark.usefixtures("short_pauses")
 
@@ -38,7 +38,7 @@ async def until(condition):
 
 def supervisor():
     """It is the oldest of the processes that have the runner's command line."""
-    runners = [p for p in live_descendants() if "--resumable" in p.cmdline()]
+    runners = [p for p in live_descendants() if "--resumable" in about(p, "cmdline")]
     return min(runners, key=lambda process: (process.create_time(), process.pid))
 
 
@@ -94,7 +94,7 @@ async def test_a_flood_waits_out_a_cut_in_bounded_memory(e2b_proxy):
 
         def is_held_back():
             workers = runner.children(recursive=True)
-            return all(p.status() == psutil.STATUS_SLEEPING for p in [runner, *workers])
+            return all(about(p, "status") == psutil.STATUS_SLEEPING for p in [runner, *workers])
 
         await until(is_held_back)
         assert runner.memory_info().rss - before < 30 * 2**20

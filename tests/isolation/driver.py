@@ -14,7 +14,7 @@ import socket
 import sys
 import tempfile
 import termios
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -249,9 +249,11 @@ class Host:
 def runner_pids():
     """The supervisor's, then the fork server's, and so on down, as programs would number them."""
     for process in psutil.Process().children(recursive=True):
-        if process.cmdline()[:1] == [sys.executable]:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            yield int(status.partition("NSpid:")[2].splitlines()[0].split()[-1])
+        # A finished run's worker may be on its way out.
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            if process.cmdline()[:1] == [sys.executable]:
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                yield int(status.partition("NSpid:")[2].splitlines()[0].split()[-1])
 
 
 async def main(bubblewrap, kernel):

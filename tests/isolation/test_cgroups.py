@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,7 @@ from remote_runtime.providers.local import LocalProvider, cgroups
 from tests.isolation import holders, machine
 from tests.isolation.holders import MIB, outcome
 from tests.support.e2b_standin.cgroup import MemoryCgroup, can_limit_memory
-from tests.support.leaks import eventually
+from tests.support.leaks import about, eventually
 from tests.support.node import needs_node
 
 
@@ -119,8 +120,9 @@ async def test_a_runs_cgroup_goes_when_it_does(confined, cgroup):
 async def test_a_killed_runner_leaves_no_cgroup(confined, cgroup):
     sandbox = (await confined.run("1")).usage.sandbox_id
     for process in psutil.Process().children(recursive=True):
-        if any(sandbox in word for word in process.cmdline()):
-            process.kill()
+        if any(sandbox in word for word in about(process, "cmdline")):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
     await confined.aclose()
     assert inside(cgroup) == []
 

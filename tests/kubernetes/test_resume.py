@@ -5,12 +5,12 @@ import random
 from remote_runtime import Runtime
 from tests.support.cuts import make_a_thousand_calls
 from tests.support.endings import ending
-from tests.support.leaks import live_descendants
+from tests.support.leaks import about, live_descendants
 
 
 def exec_clients():
     """The `kubectl exec` processes that this test's runtime has started."""
-    return [p for p in live_descendants() if "exec" in (argv := p.cmdline()) and "--stdin" in argv]
+    return [p for p in live_descendants() if {"exec", "--stdin"} <= set(about(p, "cmdline"))]
 
 
 async def test_nothing_is_lost_or_repeated_when_kubectl_is_killed(cluster):

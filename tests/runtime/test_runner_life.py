@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -13,7 +14,7 @@ from remote_runtime import Limits, Runtime
 from remote_runtime.host import bundle
 from remote_runtime.providers.local import LocalProvider
 from tests.support.endings import ending
-from tests.support.leaks import eventually, live_descendants, running_commands
+from tests.support.leaks import about, eventually, live_descendants, running_commands
 
 HOST = """
 import os, sys, time
@@ -52,7 +53,7 @@ def test_nothing_outlives_the_host(monkeypatch, bubblewrap, blow, heartbeat):
 
 def runner_processes():
     """The supervisor and the fork server."""
-    return [p for p in live_descendants() if p.cmdline()[:1] == [sys.executable]][:2]
+    return [p for p in live_descendants() if about(p, "cmdline")[:1] == [sys.executable]][:2]
 
 
 @pytest.mark.parametrize("provider", ["local", "no-bubblewrap"], indirect=True)
@@ -86,7 +87,8 @@ async def test_dead_spares_are_passed_over(local):
     assert eventually(lambda: len(server.children()) == 2)
     spares = server.children()
     for spare in spares:
-        spare.kill()
+        with suppress(psutil.NoSuchProcess):  # one may be the first run's worker, on its way out
+            spare.kill()
     psutil.wait_procs(spares)
     assert (await local.run("1")).ok
 
@@ -154,7 +156,7 @@ async def test_the_unconfined_mode_needs_nothing_of_linux(monkeypatch):
     )
     async with Runtime("unconfined", limits=Limits(memory_bytes="64MiB")) as runtime:
         result = await runtime.run(code)
-        assert "sleep" not in [process.name() for process in live_descendants()]
+        assert "sleep" not in [about(process, "name") for process in live_descendants()]
     assert (ending(result), result.usage.isolation) == (
         ("memory-limit", "program"),
         ("unconfined",),

@@ -8,7 +8,7 @@ import pytest
 from remote_runtime import AbortSignal, Limits, Namespace, RuntimeClosedError, SyncRuntime
 from remote_runtime.testing import fails, hangs, returns
 from tests.support.endings import ending
-from tests.support.leaks import eventually, live_descendants, running_commands
+from tests.support.leaks import about, eventually, live_descendants, running_commands
 from tests.support.node import TYPESCRIPT, needs_node
 
 TIMEOUT = ("timeout", "program")
@@ -27,7 +27,7 @@ async def parked_worker():
 
     def look():
         # What was seen is kept, since a worker is woken once more if it has children to reap.
-        stopped[:] = [p for p in live_descendants() if p.status() == psutil.STATUS_STOPPED]
+        stopped[:] = [p for p in live_descendants() if about(p, "status") == psutil.STATUS_STOPPED]
         return stopped
 
     assert await asyncio.to_thread(eventually, look)
@@ -216,7 +216,7 @@ await asyncio.sleep(0)
     async with local.session() as session:
         await values(session, code)
         assert "sleep 303" not in running_commands()
-        assert [p.status() for p in live_descendants()].count(psutil.STATUS_STOPPED) == 1
+        assert [about(p, "status") for p in live_descendants()].count(psutil.STATUS_STOPPED) == 1
         assert await values(session, "task.cancelled()") == [True]
 
 

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from remote_runtime import Limits
+from tests.support.leaks import about
 from tests.support.node import needs_node
 
 pytestmark = pytest.mark.shares_runtimes
@@ -21,7 +22,9 @@ def zombies_in_sandboxes():
     """The suite adopts orphans, so its own children may be zombies that a real init would reap."""
     found = []
     for top in psutil.Process().children():
-        found += [p for p in top.children(recursive=True) if p.status() == psutil.STATUS_ZOMBIE]
+        found += [
+            p for p in top.children(recursive=True) if about(p, "status") == psutil.STATUS_ZOMBIE
+        ]
     return found
 
 

@@ -28,12 +28,16 @@ def live_descendants(*, grandchildren=True):
     return alive
 
 
+def about(process, attribute, default=()):
+    """Ask about a process that may be gone by now, as a finished run's worker soon is."""
+    try:
+        return getattr(process, attribute)()
+    except psutil.NoSuchProcess:
+        return default
+
+
 def running_commands():
-    commands = []
-    for process in live_descendants():
-        with suppress(psutil.NoSuchProcess):
-            commands.append(" ".join(process.cmdline()))
-    return commands
+    return [" ".join(about(process, "cmdline")) for process in live_descendants()]
 
 
 def eventually(condition, seconds=30):
