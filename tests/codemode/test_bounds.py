@@ -25,11 +25,13 @@ def burn(seconds):
         pass
 
 
-async def test_the_loop_turns_between_the_jobs_of_many_runs():
+@pytest.mark.parametrize("seconds_without_a_core", [0, 0.03])
+async def test_the_loop_turns_between_the_jobs_of_many_runs(seconds_without_a_core):
     turns, seen = 0, []
 
     def job():
         seen.append(turns)
+        time.sleep(seconds_without_a_core)
         burn(0.02)
 
     runs = [Workload() for _ in range(6)]

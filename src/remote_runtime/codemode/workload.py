@@ -116,7 +116,7 @@ class _Job:
 
 
 class _LoopShare:
-    """Gives the jobs of all runs, in turn, at most half of one event loop's time."""
+    """Runs the jobs of all runs in turn, and leaves the loop as much time as they compute for."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -130,7 +130,11 @@ class _LoopShare:
             try:
                 return function()
             finally:
-                self._rested_at = max(self._rested_at, began) + 2 * (time.thread_time() - cpu_began)
+                # On a busy machine a job holds the loop for longer than its CPU time. The rest
+                # begins when it lets go, or waiting for a core would count as the loop's rest.
+                held_seconds = time.monotonic() - began
+                rest_seconds = time.thread_time() - cpu_began
+                self._rested_at = max(self._rested_at, began) + held_seconds + rest_seconds
 
 
 _current_job: ContextVar[_Job] = ContextVar("job")
