@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import marshal
 import os
 import sys
@@ -21,25 +22,54 @@ class _Bundle:
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = sources
         self._compiled: dict[str, CodeType] = {}
-        self.paths = {
+        self._hidden: dict[str, ModuleType] = {}
+        # The runner's own, which no program can change, and through which it imports once hidden.
+        self._builtins = {**vars(builtins), "__import__": self._import}
+        self._paths = {
             path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path
             for path in sources
             if path.endswith(".py")
         }
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name not in self.paths:
+        if name not in self._paths:
             return None
         loader: Any = self
-        return ModuleSpec(name, loader, is_package=self.paths[name].endswith("/__init__.py"))
+        return ModuleSpec(name, loader, is_package=self._paths[name].endswith("/__init__.py"))
 
     def create_module(self, _: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        path = self.paths[module.__name__]
+        path = self._paths[module.__name__]
         code = self._compiled.pop(path) if path in self._compiled else self._compile(path)
+        vars(module)["__builtins__"] = self._builtins
         exec(code, vars(module))
+
+    def hide(self) -> None:
+        """A program that imports this library should get the real one, if it is installed."""
+        finder: Any = self
+        sys.meta_path.remove(finder)
+        self._compiled.clear()
+        self._hidden = {name: sys.modules.pop(name) for name in self._paths if name in sys.modules}
+
+    def _import(
+        self, name: str, outer: Any = None, inner: Any = None, names: Any = (), level: int = 0
+    ) -> ModuleType:
+        """Serve `from a.module import names`, so that what few programs need can load late."""
+        if not self._hidden or name not in self._paths:
+            return __import__(name, outer, inner, names, level)
+        module = self._load_hidden(name)
+        for part in names:
+            if f"{name}.{part}" in self._paths:
+                setattr(module, part, self._load_hidden(f"{name}.{part}"))
+        return module
+
+    def _load_hidden(self, name: str) -> ModuleType:
+        if name not in self._hidden:
+            self.exec_module(module := ModuleType(name))
+            self._hidden[name] = module  # only now, since an interrupt could have cut it short
+        return self._hidden[name]
 
     @contextmanager
     def compiling_ahead(self) -> Iterator[None]:
@@ -48,7 +78,7 @@ class _Bundle:
         if (child := os.fork()) == 0:
             try:
                 os.close(reader)
-                paths = (path for path in self.paths.values() if path.startswith(_NEEDED_LATER))
+                paths = (path for path in self._paths.values() if path.startswith(_NEEDED_LATER))
                 with open(writer, "wb") as pipe:
                     pipe.write(marshal.dumps({path: self._compile(path) for path in paths}))
             finally:
@@ -65,7 +95,7 @@ class _Bundle:
         return compile(self._sources[path], f"<runner>/{path}", "exec", dont_inherit=True)
 
     def get_source(self, name: str) -> str:
-        return self._sources[self.paths[name]]
+        return self._sources[self._paths[name]]
 
     def read_folder(self, folder: str) -> dict[str, str]:
         return {
@@ -78,14 +108,6 @@ class _Bundle:
 def start(sources: dict[str, str]) -> None:
     bundle: Any = _Bundle(sources)
     sys.meta_path.insert(0, bundle)
-
-    def hide_bundle() -> None:
-        """A program that imports this library should get the real one, if it is installed."""
-        sys.meta_path.remove(bundle)
-        bundle._compiled.clear()
-        for name in bundle.paths:
-            sys.modules.pop(name, None)
-
     with bundle.compiling_ahead():
         main = import_module("runner_source.main").main
-    main(sys.argv[-2], hide_bundle, is_resumable="--resumable" in sys.argv)
+    main(sys.argv[-2], bundle.hide, is_resumable="--resumable" in sys.argv)

@@ -3,8 +3,21 @@
 
 const { closeSync, openSync, readSync, writeSync } = require("node:fs");
 const { Socket } = require("node:net");
+const { encodeText } = require("./realm.js");
 
-const Kind = { INPUTS: 1, PROGRAM: 2, CALL: 3, REPLY_ERROR: 5, RESULT: 6, FAILURE: 7 };
+const Kind = {
+  INPUTS: 1,
+  PROGRAM: 2,
+  CALL: 3,
+  REPLY_ERROR: 5,
+  RESULT: 6,
+  FAILURE: 7,
+  DISPLAY: 8,
+  RESULT_DISPLAY: 12,
+  NOTE: 13,
+  LINGERING: 15,
+};
+const NOTE_BYTES = 2000;
 const Say = { STARTED: "s", DONE: "d", SYNC: "o" };
 const RECORD_HEADER_BYTES = 8;
 const MESSAGE_HEADER_BYTES = 17;
@@ -106,6 +119,11 @@ class Link {
   /** @param {string} word */
   say(word) {
     writeSync(this.#control, word);
+  }
+
+  /** @param {string} text */
+  note(text) {
+    this.send(Kind.NOTE, [encodeText(text).subarray(0, NOTE_BYTES)]);
   }
 
   /** Waits until the supervisor has read all output so far. */

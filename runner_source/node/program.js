@@ -5,25 +5,23 @@ const Module = require("node:module");
 const { dirname } = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { globals } = require("./realm.js");
-
-/** @type {Map<string, ((value: unknown) => void)[]>} Each variable that has borne a name. */
-const setters = new Map();
+const variables = require("./variables.js");
 
 const { toString: sourceOf } = Function.prototype;
 
 /**
  * @typedef {(specifier: string, options?: object) => Promise<any>} Import
- * @typedef {{declared: object, finished: Promise<unknown>, isReturned: () => boolean}} Started
+ * @typedef {{locals: object, finished: Promise<unknown>, isReturned: () => boolean}} Started
  */
 
 /**
- * Starts the program. `declared` has an accessor for each of its top-level variables.
+ * Starts the program. In a session, `locals` has an accessor for each of its hoisted variables.
  * @param {import("./worker.js").Program} program
  * @param {string} filename
  * @returns {Started}
  */
-function start({ body, declared: all, in_session: inSession }, filename) {
-  const names = inSession ? Object.values(all) : [];
+function start({ body, declared, is_sloppy: isSloppy, in_session: inSession }, filename) {
+  const names = inSession ? Object.values(declared) : [];
   const accessors = names.map(
     (name) => `get ${name}(){return ${name}},set ${name}($runtime){${name}=$runtime}`,
   );
@@ -31,30 +29,38 @@ function start({ body, declared: all, in_session: inSession }, filename) {
   // where `import()` works without an experimental flag.
   const source =
     `module.exports=[(specifier,options)=>import(specifier,options),async function($runtime){` +
-    `"use strict";$runtime.declare({${accessors.join(",")}});${body}\n}]`;
-  const module = /** @type {any} */ (new Module(filename));
+    `${isSloppy ? "" : '"use strict";'}$runtime.declare({${accessors.join(",")}});${body}\n}]`;
+  const module = /** @type {any} */ (new Module("."));
+  const { exports } = module;
+  module.path = dirname(filename);
+  process.mainModule = module; // which is where `require.main` comes from
   module.filename = filename;
   module.paths = /** @type {any} */ (Module)._nodeModulePaths(dirname(filename));
   module._compile(source, filename, "commonjs");
   const { 0: importModule, 1: program } = module.exports;
-  module.exports = new globals.Object();
+  module.exports = exports;
 
-  let declared = {};
+  let locals = {};
   let isReturned = true;
-  const finished = program({
-    /** @param {object} variables */
-    declare: (variables) => inherit((declared = variables)),
-    /** @param {unknown} value */
-    last: (value) => ((isReturned = false), value),
-    /** @param {() => unknown} declaration In a session, it is being defined for later runs. */
-    lone: (declaration) => (inSession ? undefined : declaration()),
-    load: loader(importModule, filename),
-    meta: { url: pathToFileURL(filename).href, filename, dirname: dirname(filename) },
-    /** @param {unknown} value */
-    settle: (value) =>
-      typeof value === "function" && !/^class\b/.test(sourceOf.call(value)) ? value() : value,
-  });
-  return { declared, finished, isReturned: () => isReturned };
+  const finished = Reflect.apply(program, isSloppy ? exports : undefined, [
+    {
+      /** @param {object} accessors */
+      declare: (accessors) => variables.begin((locals = accessors)),
+      expect: variables.expect,
+      /** @param {string[]} declaredNames */
+      share: (declaredNames) => variables.share(locals, declaredNames),
+      /** @param {unknown} value */
+      last: (value) => ((isReturned = false), value),
+      /** @param {() => unknown} declaration In a session, it is being defined for later runs. */
+      lone: (declaration) => (inSession ? undefined : declaration()),
+      load: loader(importModule, filename),
+      meta: { url: pathToFileURL(filename).href, filename, dirname: dirname(filename), main: true },
+      /** @param {unknown} value */
+      settle: (value) =>
+        typeof value === "function" && !/^class\b/.test(sourceOf.call(value)) ? value() : value,
+    },
+  ]);
+  return { locals, finished, isReturned: () => isReturned };
 }
 
 /**
@@ -103,69 +109,4 @@ function resolveOrThrow(specifier, filename, error) {
   throw error;
 }
 
-/**
- * Yields the name, value and accessors of each variable whose declaration has been reached.
- * @param {object} declared
- */
-function* initialised(declared) {
-  for (const [name, { get, set }] of Object.entries(Object.getOwnPropertyDescriptors(declared))) {
-    let value;
-    try {
-      value = get?.();
-    } catch {
-      continue;
-    }
-    if (set !== undefined) yield { name, value, get, set };
-  }
-}
-
-/**
- * At a run's start, only `var` and functions exist. The first keep their value, as in any script;
- * the second replace their namesakes.
- * @param {object} declared
- */
-function inherit(declared) {
-  for (const { name, value, set } of initialised(declared)) {
-    if (value !== undefined) assignEverywhere(name, value);
-    else if (Object.hasOwn(globals, name)) set(Reflect.get(globals, name));
-  }
-}
-
-/**
- * Makes a finished program's variables globals, for a session's later runs. Those can then use
- * them, or declare them again.
- * @param {object} declared
- */
-function keep(declared) {
-  for (const { name, value, get, set } of initialised(declared)) {
-    assignEverywhere(name, value);
-    setters.set(name, [...(setters.get(name) ?? []), set]);
-    Reflect.defineProperty(globals, name, {
-      get,
-      set(later) {
-        set(later);
-        assignEverywhere(name, later);
-      },
-      enumerable: true,
-      configurable: true,
-    });
-  }
-}
-
-/**
- * So that functions from earlier runs see the new value too.
- * @param {string} name
- * @param {unknown} value
- */
-function assignEverywhere(name, value) {
-  const changeable = (setters.get(name) ?? []).filter((set) => {
-    try {
-      return (set(value), true);
-    } catch {
-      return false; // a constant, which can now be let go of
-    }
-  });
-  setters.set(name, changeable);
-}
-
-module.exports = { keep, start };
+module.exports = { start };

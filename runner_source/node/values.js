@@ -1,7 +1,11 @@
 // Values as bytes. The format is that of `protocol/values.py`; shared vectors hold the two together.
 "use strict";
 
-const { decodeText, encodeText, parseJson, toBuffer, types } = require("./realm.js");
+const realm = require("./realm.js");
+
+const { ProgramError, decodeText, encodeText, parseJson, toBuffer, types } = realm;
+/** @type {any} */
+const objectPrototype = realm.globals.Object.prototype;
 
 const MAX_DEPTH = 200;
 const INT_BOUND = 10n ** 4300n;
@@ -9,6 +13,16 @@ const ATTACHED_TEXT_CHARS = 1024;
 const LONE_SURROGATE = /\p{Surrogate}/gu;
 const NEWLINE = 10;
 const TypedArray = Object.getPrototypeOf(Uint8Array);
+
+/**
+ * @typedef {object} Options
+ * @property {string} [name] What errors call the value. Without it, the envelope's key starts the path.
+ * @property {number} [envelope] How many of the outer levels are ours.
+ * @property {boolean} [strict]
+ * @property {number} [maxBytes]
+ * @property {boolean} [convertsObjects] Errors, class instances and what has `toJSON` are data.
+ * @property {() => void} [onNonFinite] If this is given, such a number becomes null.
+ */
 
 class UncarryableError extends Error {
   /** @type {(string | number)[]} innermost first */
@@ -33,13 +47,13 @@ class Encoder {
   attachedBytes = 0;
   enclosing = new Set();
 
-  /**
-   * @param {boolean} strict
-   * @param {number} budget Spent as the walk goes, since shared parts can be vast written out.
-   */
-  constructor(strict, budget) {
+  /** @param {Options} options */
+  constructor({ strict = false, maxBytes = Infinity, convertsObjects = false, onNonFinite }) {
     this.strict = strict;
-    this.budget = budget;
+    /** Spent as the walk goes, since shared parts can be vast written out. */
+    this.budget = maxBytes;
+    this.convertsObjects = convertsObjects && !strict;
+    this.onNonFinite = onNonFinite;
   }
 
   /**
@@ -54,7 +68,9 @@ class Encoder {
       case "boolean":
         return `${value}`;
       case "number":
-        return writeNumber(value);
+        if (Number.isFinite(value) || !this.onNonFinite) return writeNumber(value);
+        this.onNonFinite();
+        return "null";
       case "bigint":
         return this.writeBigInt(value);
       case "string":
@@ -103,7 +119,8 @@ class Encoder {
       return this.writeText(new Date(time).toISOString());
     }
     const items = this.itemsOf(value);
-    const pairs = items === null ? this.pairsOf(value) : [];
+    const hasOwnForm = items === null && this.convertsObjects && hasToJson(value);
+    const pairs = items === null && !hasOwnForm ? this.pairsOf(value) : [];
     if (this.enclosing.has(value)) {
       throw new UncarryableError(`the ${typeName(value)} contains itself (a cycle)`);
     }
@@ -111,7 +128,9 @@ class Encoder {
       throw new UncarryableError(`the ${typeName(value)} is nested over ${MAX_DEPTH} levels deep`);
     }
     this.enclosing.add(value);
-    const text = items === null ? this.writeMap(pairs, depth) : this.writeList(items, depth);
+    let text;
+    if (hasOwnForm) text = this.write(value.toJSON(""), depth + 1);
+    else text = items === null ? this.writeMap(pairs, depth) : this.writeList(items, depth);
     this.enclosing.delete(value);
     return text;
   }
@@ -137,10 +156,13 @@ class Encoder {
   pairsOf(value) {
     if (!this.strict && types.isMap(value)) return [...Map.prototype.entries.call(value)];
     const prototype = Object.getPrototypeOf(value);
-    if (prototype !== null && Object.getPrototypeOf(prototype) !== null) {
-      throw this.unsupported(typeName(value));
+    if (prototype === null || Object.getPrototypeOf(prototype) === null) {
+      return Object.entries(value).filter(([, item]) => item !== undefined || this.strict);
     }
-    return Object.entries(value).filter(([, item]) => item !== undefined || this.strict);
+    const fields = this.convertsObjects ? fieldsOf(value) : null;
+    if (fields === null) throw this.unsupported(typeName(value));
+    // A function in an instance's field is one of its methods.
+    return Object.entries(fields).filter(([, it]) => it !== undefined && typeof it !== "function");
   }
 
   /**
@@ -223,14 +245,14 @@ class Encoder {
 }
 
 /**
- * Encodes `value`, whose outer `envelope` levels are ours, as the pieces of a message's body.
- * Errors call it `name`; without one, the envelope's own key starts the path.
+ * Encodes `value` as the pieces of a message's body.
  * @param {unknown} value
- * @param {{name?: string, strict?: boolean, maxBytes?: number, envelope?: number}} options
+ * @param {Options} options
  * @returns {Uint8Array[]}
  */
-function encodeValue(value, { name, strict = false, maxBytes = Infinity, envelope = 0 } = {}) {
-  const encoder = new Encoder(strict, maxBytes);
+function encodeValue(value, options = {}) {
+  const { name, maxBytes = Infinity, envelope = 0 } = options;
+  const encoder = new Encoder(options);
   let document;
   try {
     document = encoder.write(value, -envelope);
@@ -286,6 +308,26 @@ function restore(node, attachments) {
     });
   }
   return object;
+}
+
+/** @param {any} value Not one that every object has been given, and not a `Map`'s. */
+function hasToJson(value) {
+  const { toJSON } = value;
+  return typeof toJSON === "function" && toJSON !== objectPrototype.toJSON && !types.isMap(value);
+}
+
+/**
+ * Null for a built-in, such as a `RegExp` or a `Response`, which keeps its state out of sight.
+ * @param {any} instance
+ * @returns {object | null}
+ */
+function fieldsOf(instance) {
+  if (types.isNativeError(instance) || instance instanceof ProgramError) {
+    const { name, message, cause, errors } = /** @type {any} */ (instance);
+    const kind = name === "Error" ? typeName(instance) : name;
+    return Object.assign({ name: kind, message }, instance, { cause, errors });
+  }
+  return Object.prototype.toString.call(instance) === "[object Object]" ? instance : null;
 }
 
 /** @param {number} value */

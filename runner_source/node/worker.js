@@ -1,17 +1,20 @@
-// Runs a program, or a session's programs, and turns the way that each ended into one message.
+// Runs a program, or a session's programs, and does what their mode asks for once they are over.
 "use strict";
 
-const { join } = require("node:path");
-const { setImmediate } = require("node:timers");
+const { dirname, join } = require("node:path");
+const { clearTimeout, setImmediate, setTimeout } = require("node:timers");
 const { runInThisContext } = require("node:vm");
-const { describe } = require("./errors.js");
+const { Conclusion, NO_VALUE, exited, failure } = require("./conclusion.js");
+const { Display } = require("./display.js");
 const leftovers = require("./leftovers.js");
 const { Kind, Link, Say } = require("./link.js");
-const { keep, start } = require("./program.js");
-const { globals, inspect, whenSettled } = require("./realm.js");
+const { PendingWork } = require("./pending.js");
+const { start } = require("./program.js");
+const { encodeText, globals, whenSettled } = require("./realm.js");
+const { orderOutput, replaceStdin } = require("./streams.js");
 const { Stubs } = require("./stubs.js");
-const { orderOutput } = require("./output.js");
 const values = require("./values.js");
+const variables = require("./variables.js");
 
 /**
  * @typedef {object} Program The body of a PROGRAM message, as in `protocol/messages.py`.
@@ -19,46 +22,63 @@ const values = require("./values.js");
  * @property {string} prelude
  * @property {string} body As it was compiled.
  * @property {string[]} declared
+ * @property {boolean} is_sloppy
+ * @property {"function" | "notebook" | "script"} mode
+ * @property {Uint8Array | null} stdin
  * @property {boolean} strict
  * @property {boolean} in_session
  * @property {number} input_messages
  * @property {number} message_bytes
  * @property {number} output_bytes
+ * @property {number} wall_seconds
+ * @property {number} linger_seconds
  * @property {import("./stubs.js").Binding[] | null} bindings Null means the previous step's.
  *
- * @typedef {[kind: number, body: Uint8Array[]]} LastMessage
+ * @typedef {object} Run
+ * @property {Program} program
+ * @property {number} deadline When its wall time ends, by `uptime`.
+ * @property {object} locals
+ * @property {boolean} isOver Its own code has ended, and only pending work can be left.
+ * @property {NodeJS.Timeout} [lingering] Goes off when that work has had its time.
+ *
+ * @typedef {import("./conclusion.js").LastMessage} LastMessage
  */
 
-const { defineProperty, getOwnPropertyDescriptor } = Reflect;
-const { is } = Object;
+const { exit, nextTick, uptime } = process;
 
-/** @type {LastMessage} */
-const NO_VALUE = [Kind.RESULT, []];
+/** Lingering stops this long before the wall limit. */
+const ENDING_SECONDS = 0.25;
+const LONGEST_TIMER_MILLISECONDS = 2 ** 31 - 1;
 /** @type {Program} */
 const REHEARSAL = {
   code: "",
   prelude: "",
   body: "return $runtime.last([1 + 1])",
   declared: [],
+  is_sloppy: false,
+  mode: "function",
+  stdin: null,
   strict: false,
   in_session: false,
   input_messages: 0,
   message_bytes: 1024,
   output_bytes: 1024,
+  wall_seconds: 1,
+  linger_seconds: 0,
   bindings: [],
 };
 
 class Worker {
   #link;
   #stubs;
+  #conclusion;
+  #pending = new PendingWork();
   #folder = process.cwd();
-  /** @type {Map<string, string[]>} */
-  #sources = new Map();
   /** @type {Uint8Array[]} */
   #inputs = [];
-  /** @type {{declared: object} | null} */
+  /** @type {Run | null} */
   #run = null;
-  #print;
+  #hadStdin = false;
   #warn;
 
   /**
@@ -73,18 +93,25 @@ class Worker {
     });
     this.#stubs = new Stubs(this.#link);
     orderOutput(() => this.#run && this.#link.sync());
-    this.#print = process.stdout.write;
+    const display = new Display(this.#link);
+    this.#conclusion = new Conclusion(this.#link, display);
     this.#warn = process.stderr.write;
-    /** @param {unknown} error */
-    const fail = (error) => leftovers.isStale() || this.#finish(() => this.#thrown(error));
-    process.on("uncaughtException", fail);
-    process.on("unhandledRejection", fail);
-    process.on("beforeExit", () => {
-      const message = "the program awaits a promise that nothing is left to settle";
-      this.#finish(() => failure({ kind: "exception", message, exit_code: 1 }));
+    variables.setGlobal("display", (/** @type {unknown[]} */ ...shown) => {
+      if (this.#run !== null) display.show(shown);
     });
-    process.on("exit", (status) => this.#finish(() => exited(status), { exiting: true }));
+    process.on("uncaughtException", (error) => this.#onUncaught(error, "uncaughtException"));
+    process.on("unhandledRejection", (error) => this.#onUncaught(error, "unhandledRejection"));
+    // After the program's own listeners have had their turn.
+    process.on("beforeExit", () => nextTick(() => this.#onNothingLeft()));
+    process.on("exit", (status) => {
+      if (!this.#endsByExiting) this.#finish(() => exited(status), { exiting: true });
+    });
     this.#rehearse(() => this.#link.connect(data, control));
+  }
+
+  /** A script that has its process to itself ends as it would outside, and its status says how. */
+  get #endsByExiting() {
+    return this.#run?.program.mode === "script" && !this.#run.program.in_session;
   }
 
   /**
@@ -96,7 +123,7 @@ class Worker {
     this.#link.pretendToReceive(Kind.PROGRAM, values.encodeValue(REHEARSAL));
     const end = () => {
       this.#run = null;
-      this.#sources.clear();
+      this.#conclusion.sources.clear();
       then();
     };
     setImmediate(() => setImmediate(end)); // The run's own ending takes the first turn.
@@ -104,57 +131,150 @@ class Worker {
 
   /** @param {Program} program */
   #begin(program) {
-    const number = this.#sources.size + 1;
+    const { sources } = this.#conclusion;
+    const number = sources.size + 1;
     const filename = join(this.#folder, number === 1 ? "program.ts" : `program-${number}.ts`);
-    this.#sources.set(filename, program.code.split("\n"));
+    sources.set(filename, program.code.split("\n"));
     if (program.in_session && number === 1) {
       // A program that is amid file work would carry on in the next run, so it has not stopped.
       process.on("SIGINT", () => leftovers.hasFileWork() || this.#finish(() => NO_VALUE));
     }
-    process.argv = globals.Array.of(process.execPath, filename);
-    // Any inputs before this step's own are from a step that was stopped during its upload.
-    const bodies = this.#inputs.splice(this.#inputs.length - program.input_messages);
-    const inputs = bodies.flatMap((body) => Object.entries(values.decodeValue(body)));
-    for (const [name, value] of inputs) setGlobal(name, value);
-    for (const [name, value] of this.#stubs.begin(program)) setGlobal(name, value);
-    this.#inputs = [];
+    this.#provide(program, filename);
 
-    const run = (this.#run = { declared: {} });
-    /** @param {() => LastMessage} lastMessage */
-    const finish = (lastMessage) => this.#run === run && this.#finish(lastMessage);
+    /** @type {Run} */
+    const run = { program, deadline: uptime() + program.wall_seconds, locals: {}, isOver: false };
+    this.#run = run;
     this.#link.expect(false);
+    this.#pending.beginStep();
     this.#link.say(Say.STARTED);
+    /** @param {unknown} error */
+    const onError = (error) => this.#run === run && this.#onThrown(run, error);
     try {
       if (program.prelude) {
         runInThisContext(`{${program.prelude}\n}`, { filename: "<runner>/prelude" });
       }
       const begin = () => start(program, filename);
-      const { declared, finished, isReturned } = program.in_session
+      const { locals, finished, isReturned } = program.in_session
         ? leftovers.track(begin)
         : begin();
-      run.declared = declared;
-      whenSettled(
-        finished,
-        (value) =>
-          leftovers.afterFileWork(() =>
-            finish(() => this.#succeeded(value, program, isReturned())),
-          ),
-        (error) => finish(() => this.#thrown(error)),
-      );
+      run.locals = locals;
+      /** @param {unknown} value */
+      const onValue = (value) =>
+        leftovers.afterFileWork(
+          () => this.#run === run && this.#conclude(run, value, isReturned()),
+        );
+      whenSettled(finished, onValue, onError);
     } catch (error) {
-      finish(() => this.#thrown(error));
+      onError(error);
     }
   }
 
-  /** @param {() => LastMessage} lastMessage */
-  #finish(lastMessage, { exiting = false } = {}) {
+  /**
+   * Gives the program its arguments, stdin, inputs and bindings.
+   * @param {Program} program
+   * @param {string} filename
+   */
+  #provide(program, filename) {
+    process.argv = globals.Array.of(process.execPath, filename);
+    if (this.#hadStdin || program.stdin !== null)
+      replaceStdin(program.stdin, dirname(this.#folder));
+    this.#hadStdin = program.stdin !== null;
+    // Any inputs before this step's own are from a step that was stopped during its upload.
+    const bodies = this.#inputs.splice(this.#inputs.length - program.input_messages);
+    const inputs = bodies.flatMap((body) => Object.entries(values.decodeValue(body)));
+    for (const [name, value] of inputs) variables.setGlobal(name, value);
+    for (const [name, value] of this.#stubs.begin(program)) variables.setGlobal(name, value);
+    this.#inputs = [];
+  }
+
+  /**
+   * @param {Run} run
+   * @param {unknown} value
+   * @param {boolean} isReturned
+   */
+  #conclude(run, value, isReturned) {
+    const { program } = run;
+    const message = this.#conclusion.ofValue(value, program, isReturned);
+    if (program.in_session && program.mode !== "script") variables.keepAsLastValue(value);
+    run.isOver = true;
+    if (message !== NO_VALUE) {
+      this.#finish(() => (process.exitCode ? byExitCode() : message));
+      return;
+    }
+    if (program.in_session) this.#pending.setEarlierAside();
+    if (program.mode !== "script") this.#linger(run);
+  }
+
+  /** @param {Run} run */
+  #linger(run) {
+    const leftSeconds = run.deadline - ENDING_SECONDS - uptime();
+    const seconds = Math.max(0, Math.min(run.program.linger_seconds, leftSeconds));
+    const work = this.#pending.describe(this.#stubs.waitingCalls);
+    if (work) this.#link.send(Kind.LINGERING, [encodeText(work)]);
+    const why = `After ${+seconds.toPrecision(3)} s of lingering (linger_seconds), time was up`;
+    const giveUp = () => this.#finish(byExitCode, { why });
+    if (seconds === 0) return giveUp();
+    run.lingering = setTimeout(giveUp, Math.min(1000 * seconds, LONGEST_TIMER_MILLISECONDS));
+    run.lingering.unref();
+  }
+
+  #onNothingLeft() {
+    if (!this.#run?.isOver) {
+      const message = "the program awaits a promise that nothing is left to settle";
+      this.#finish(() => failure({ kind: "exception", message, exit_code: 1 }));
+    } else if (!this.#endsByExiting) {
+      this.#finish(byExitCode, { why: null });
+    }
+  }
+
+  /**
+   * The program's own code has thrown. A script with a listener for that carries on.
+   * @param {Run} run
+   * @param {unknown} error
+   */
+  #onThrown(run, error) {
+    if (!this.#isHandled("uncaughtException")) return this.#fail(error);
+    this.#conclude(run, undefined, false);
+    process.emit("uncaughtException", /** @type {Error} */ (error));
+  }
+
+  /**
+   * @param {unknown} error
+   * @param {"uncaughtException" | "unhandledRejection"} event
+   */
+  #onUncaught(error, event) {
+    if (leftovers.isStale() || this.#isHandled(event)) return;
+    if (!this.#isHandled("uncaughtException")) return this.#fail(error);
+    process.emit("uncaughtException", /** @type {Error} */ (error));
+  }
+
+  /** @param {string} event */
+  #isHandled(event) {
+    return this.#run?.program.mode === "script" && process.listenerCount(event) > 1;
+  }
+
+  /** @param {unknown} error */
+  #fail(error) {
+    const exiting = this.#endsByExiting;
+    this.#finish(() => this.#conclusion.ofError(error), { exiting });
+    if (exiting) exit(1);
+  }
+
+  /**
+   * @param {() => LastMessage} lastMessage
+   * @param {{exiting?: boolean, why?: string | null}} how `why` any pending work is cut off.
+   */
+  #finish(lastMessage, { exiting = false, why } = {}) {
     const run = this.#run;
     if (run === null) return;
     const [kind, body] = lastMessage();
+    if (why !== null) this.#notePendingWork(run, why ?? reasonFor(kind, body));
     this.#run = null;
     this.#stubs.end();
+    clearTimeout(run.lingering);
     leftovers.clearTimers();
-    keep(run.declared);
+    this.#pending.endStep();
+    variables.end(run.locals);
     process.exitCode = undefined;
     this.#link.send(kind, body);
     if (!exiting) {
@@ -164,70 +284,31 @@ class Worker {
   }
 
   /**
-   * @param {unknown} value
-   * @param {Program} program
-   * @param {boolean} isReturned
-   * @returns {LastMessage}
+   * @param {Run} run
+   * @param {string} why
    */
-  #succeeded(value, { strict, output_bytes: maxBytes }, isReturned) {
-    if (this.#stubs.waitingCalls > 0) {
+  #notePendingWork(run, why) {
+    const { waitingCalls } = this.#stubs;
+    const work = this.#pending.describe(waitingCalls);
+    const fate = run.program.in_session ? "ended, or paused if it is I/O" : "cut off";
+    if (work) this.#link.note(`${why}, so this pending work was ${fate}: ${work}. Await it.`);
+    if (waitingCalls > 0 && run.isOver) {
       this.#warn("Warning: the program ended without awaiting some calls to the host.\n");
     }
-    if (process.exitCode) return exited(Number(process.exitCode));
-    if (value === undefined || value === null) return NO_VALUE;
-    try {
-      try {
-        const options = { name: "result", strict, maxBytes };
-        return [Kind.RESULT, values.encodeValue(value, options)];
-      } catch (error) {
-        if (!(error instanceof values.UnsupportedTypeError) || strict || isReturned) throw error;
-      }
-      this.#print(`${inspect(value)}\n`);
-      return NO_VALUE;
-    } catch (error) {
-      if (error instanceof values.TooLargeError) return failure({ limit: "output_bytes" });
-      if (!(error instanceof values.UncarryableError)) return this.#thrown(error);
-      return failure({ kind: "invalid-output", message: error.describe(), exit_code: 0 });
-    }
-  }
-
-  /** @param {unknown} error */
-  #thrown(error) {
-    const { message, traceback } = describe(error, this.#sources);
-    if (message === "RangeError: Array buffer allocation failed") {
-      return failure({ limit: "memory_bytes" });
-    }
-    return failure({ kind: "exception", message, traceback, exit_code: 1 });
   }
 }
 
-/**
- * Most bindings are still in place from the last step, and checking is quicker than defining.
- * @param {string} name
- * @param {unknown} value
- */
-function setGlobal(name, value) {
-  const current = getOwnPropertyDescriptor(globals, name);
-  if (!current?.writable || !is(current.value, value)) {
-    defineProperty(globals, name, { value, writable: true, configurable: true });
-  }
+function byExitCode() {
+  return exited(Number(process.exitCode ?? 0));
 }
 
 /**
- * @param {number} status
- * @returns {LastMessage}
+ * @param {number} kind
+ * @param {Uint8Array[]} body
  */
-function exited(status) {
-  const message = `the program exited with status ${status}`;
-  return status ? failure({ kind: "exception", message, exit_code: status }) : NO_VALUE;
-}
-
-/**
- * @param {object} fields
- * @returns {LastMessage}
- */
-function failure(fields) {
-  return [Kind.FAILURE, values.encodeValue(fields)];
+function reasonFor(kind, body) {
+  if (kind === Kind.FAILURE) return "The run failed";
+  return body.length > 0 ? "The program gave a value" : "The program was stopped";
 }
 
 /**

@@ -16,12 +16,13 @@ from functools import partial
 
 from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import FrameType
-from remote_runtime.protocol.messages import MessageDecoder, MessageKind
+from remote_runtime.protocol.messages import MessageDecoder, MessageKind, encode_message, note_body
 from remote_runtime.protocol.state import SupervisorState
 from remote_runtime.protocol.supervisor_side import SupervisedRun, SupervisorCore
 from remote_runtime.protocol.values import decode_value
 from runner_source import folders, machine
 from runner_source.confinement.walls import Walls
+from runner_source.supervisor import notes
 from runner_source.supervisor.forwarder import Forwarder
 from runner_source.supervisor.meter import Meter
 from runner_source.supervisor.workers import Worker, WorkerState
@@ -44,7 +45,7 @@ class Run(SupervisedRun):
         self._until = worker.waiter.until
         self._loop = asyncio.get_running_loop()
         # What the runner itself keeps in the folder is not charged to the program.
-        own_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes + start.source_bytes
+        own_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes + start.given_bytes
         self._meter = Meter(self, worker, own_bytes)
         self._forwarder = Forwarder(self.lane, worker)
         self._files = MessageDecoder({MessageKind.FILE: float("inf")})
@@ -73,6 +74,8 @@ class Run(SupervisedRun):
             meter.observe_kills()
             if worker.status == -signal.SIGKILL and machine.out_of_memory_kills() > kills_before:
                 self.exceed("sandbox_memory")
+            if self.state is SupervisorState.FINISHED and not worker.was_alone:
+                self._note(notes.on_ended_processes(worker.last_tree, worker.pid))
 
         folder.on_slice, self._asked_for_patience_at = self._ask_for_patience, self._loop.time()
         is_clean = is_parked = await self._interrupt() and await self._park()
@@ -85,6 +88,7 @@ class Run(SupervisedRun):
             limits = self.start.limits
             send = partial(self.lane.send, FrameType.FILES)
             await folder.send_changes(send, limits["message_bytes"], limits["files_bytes"])
+            self._note(folder.stray_files.note())
         is_folder_kept = is_parked or (is_clean and await self._keep_folder_alone())
         if not is_folder_kept:
             meter.observe_disk(await folder.remove(is_quiet=is_clean))
@@ -98,6 +102,10 @@ class Run(SupervisedRun):
             cpu_seconds=meter.cpu_seconds,
             peak_memory_bytes=meter.peak_memory_bytes,
         )
+
+    def _note(self, text: str | None) -> None:
+        if text is not None:
+            self.lane.send(FrameType.FILES, encode_message(MessageKind.NOTE, note_body(text)))
 
     def _ask_for_patience(self) -> None:
         """An empty piece of the files tells the host that this run's ending is still being made."""

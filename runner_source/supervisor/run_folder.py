@@ -15,6 +15,7 @@ from typing import TypeVar
 from runner_source import folders
 from runner_source.policy import Policy
 from runner_source.supervisor.exchange import Exchange
+from runner_source.supervisor.notes import StrayFiles
 from runner_source.worker.contract import work_folder_name
 
 _Item = TypeVar("_Item")
@@ -35,6 +36,7 @@ class RunFolder:
         self._work = os.path.join(self.path, work_folder_name(number))
         self._loop = asyncio.get_running_loop()
         self.exchange = Exchange(self._work)
+        self.stray_files = StrayFiles(self.path)
         os.mkdir(self.path, 0o700)
         os.mkdir(self._work)
 

@@ -1,58 +1,69 @@
-"""Turns matplotlib figures into PNG images, when they are shown or left open.
-
-Nothing is imported for it: pyplot is patched if and when the program imports it.
-"""
+"""Displays matplotlib figures when they are shown or left open, and then closes them."""
 
 from __future__ import annotations
 
-import io
 import sys
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from remote_runtime.protocol.messages import PLAIN_TEXT
+from runner_source.worker.import_hooks import ImportHooks
+
 _PYPLOT = "matplotlib.pyplot"
+_LISTED_GLYPHS = 20
 
 
 class Charts:
-    def __init__(self, send: Callable[[bytes], None]) -> None:
-        self._send = send
-        if _PYPLOT in sys.modules:
-            self._patch(sys.modules[_PYPLOT])
-        else:
-            finder: Any = self
-            sys.meta_path.insert(0, finder)
+    def __init__(
+        self,
+        hooks: ImportHooks,
+        publish: Callable[[Mapping[str, Any]], None],
+        note: Callable[[str], None],
+    ) -> None:
+        self._publish = publish
+        self._note = note
+        self._displayed: dict[int, int] = {}
+        """The id of each object that the step has displayed as a PNG, and the hash of that."""
+        self._missing_glyphs: dict[str, None] = {}
+        hooks.add(_PYPLOT, self._adapt_pyplot)
+        hooks.add("matplotlib._text_helpers", self._watch_glyphs)
 
-    def finish(self, last_value: object) -> None:
-        """Send what is still open, and any other figure that is the result."""
-        figure_class = getattr(sys.modules.get("matplotlib.figure"), "Figure", ())
-        figures = self._open_figures()
-        if isinstance(last_value, figure_class) and last_value not in figures:
-            figures.append(last_value)
-        for figure in figures:
+    def remember(self, value: object, png: object) -> None:
+        """A figure that is displayed need not be shown again, unless it changes."""
+        if isinstance(png, bytes):
+            self._displayed[id(value)] = hash(png)
+
+    def finish(self) -> None:
+        """Show what is still open."""
+        for figure in self._open_figures():
             try:
                 self._show(figure)
             except Exception as error:  # the program has finished, and its result stands
                 print(f"A figure could not be drawn: {error}", file=sys.stderr)
+                self._note(f"A figure could not be drawn: {error!s:.300}")
+        self._displayed.clear()
+        if self._missing_glyphs:
+            glyphs = " ".join(list(self._missing_glyphs)[:_LISTED_GLYPHS])
+            self._missing_glyphs.clear()
+            self._note(
+                f"A chart's font has no glyphs for {glyphs}, so they were drawn as boxes. "
+                "Write its labels in Latin letters, or choose a font that has them."
+            )
 
-    def find_spec(self, name: str, path: Any, _: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == _PYPLOT else None
-        if spec is not None:
-            loader: Any = spec.loader
-            load = loader.exec_module
-
-            def load_and_patch(module: ModuleType) -> None:
-                load(module)
-                self._patch(module)
-
-            loader.exec_module = load_and_patch
-        return spec
-
-    def _patch(self, pyplot: Any) -> None:
+    def _adapt_pyplot(self, pyplot: Any) -> None:
         # Plain functions, since pyplot sets attributes on its `show`.
         pyplot.show = lambda *args, **kwargs: self._show_all()
         pyplot.Figure.show = lambda figure, *args, **kwargs: self._show(figure)
+
+    def _watch_glyphs(self, helpers: Any) -> None:
+        """The warning alone would not do, since so many programs turn warnings off."""
+        if warn := getattr(helpers, "warn_on_missing_glyph", None):
+
+            def note_and_warn(code_point: int, *args: object) -> None:
+                self._missing_glyphs[repr(chr(code_point))[1:-1]] = None
+                warn(code_point, *args)
+
+            helpers.warn_on_missing_glyph = note_and_warn
 
     def _show_all(self) -> None:
         for figure in self._open_figures():
@@ -64,11 +75,13 @@ class Charts:
         return [pyplot.figure(number) for number in numbers]
 
     def _show(self, figure: Any) -> None:
-        image = io.BytesIO()
+        from runner_source.notebook import mime
+
         try:
             if figure.axes or len(figure.get_children()) > 1:  # more than its background
-                figure.savefig(image, format="png", bbox_inches="tight")
-                self._send(image.getvalue())
+                forms = mime.forms_of(figure, self._note)
+                if self._displayed.pop(id(figure), None) != hash(forms["image/png"]):
+                    self._publish({PLAIN_TEXT: repr(figure), **forms})
         finally:
             if pyplot := sys.modules.get(_PYPLOT):
                 pyplot.close(figure)

@@ -1,4 +1,4 @@
-"""What an exiting interpreter would do for a program, short of waiting for anything."""
+"""What an exiting interpreter would do for a program."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import io
 import os
 import stat
 import sys
+import threading
 import weakref
 from _thread import get_ident
 from collections.abc import Iterable
@@ -23,10 +24,28 @@ _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _MAX_YOUNG_OBJECTS = 500
 
 
-def run_exit_functions() -> None:
-    if helpers := sys.modules.get("multiprocessing.util"):
+def call_except_hook(error: BaseException | None) -> None:
+    """Only a hook of the program's own. The traceback is in the result, and is not printed."""
+    is_uncaught = error is not None and not isinstance(error, SystemExit)
+    if error is not None and is_uncaught and sys.excepthook is not sys.__excepthook__:
+        with suppress(BaseException):
+            sys.excepthook(type(error), error, error.__traceback__)
+
+
+def join_threads() -> None:
+    """This also shuts executors down, and tells other threads that the main one has ended."""
+    vars(threading)["_shutdown"]()
+
+
+def run_exit_functions(*, joins_children: bool) -> None:
+    if not joins_children and (helpers := sys.modules.get("multiprocessing.util")):
         atexit.unregister(helpers._exit_function)
     atexit._run_exitfuncs()
+
+
+def finalize_objects() -> None:
+    """Call once `__main__` has been let go of. It completes an archive that was left open."""
+    gc.collect()
 
 
 def busy_threads(program_folder: str) -> set[int]:

@@ -14,7 +14,15 @@ from remote_runtime.protocol.pieces import Body
 from remote_runtime.protocol.values import decode_value
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import Order
-from runner_source.worker import contract, interrupts, node, reaper, rehearsal, surroundings
+from runner_source.worker import (
+    contract,
+    interrupts,
+    node,
+    reaper,
+    rehearsal,
+    streams,
+    surroundings,
+)
 from runner_source.worker.link import Link
 from runner_source.worker.python import Python
 from runner_source.worker.shell import Shell
@@ -65,7 +73,7 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
     shell: Shell | None = None
     bodies: list[Body] = []
     zombies = Zombies()
-    numbers, path = itertools.count(1), ""
+    numbers, path, had_stdin = itertools.count(1), "", False
     while True:
         message = link.next_message()
         if message.kind == MessageKind.INPUTS:
@@ -73,7 +81,7 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
         elif message.kind == MessageKind.PROGRAM:
             program = Program(**decode_value(message.body or b""))
             if program.language == "shell":
-                shell = shell or Shell()
+                shell = shell or Shell(link)
             if path:
                 # Earlier steps' files would fill the disk. Tracebacks have their lines in memory.
                 with suppress(OSError):
@@ -84,6 +92,9 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
                 interrupts.arm()
                 zombies.begin_step()
             inputs = _take_inputs(bodies, program.input_messages)
+            if had_stdin or program.stdin is not None:
+                streams.replace_stdin(program.stdin, folder)
+                had_stdin = program.stdin is not None
             stubs.prepare(program)
             link.begin(program.message_bytes)
             last_message = (shell or python).run(program, inputs, path)

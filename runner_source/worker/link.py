@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from remote_runtime.protocol.messages import Message, MessageKind, message_pieces
+from remote_runtime.protocol.messages import Message, MessageKind, message_pieces, note_body
 from remote_runtime.protocol.pieces import Piece, as_bytes
 from remote_runtime.protocol.values import encode_value
 from runner_source.worker import contract, interrupts
@@ -58,6 +58,17 @@ class Link:
             if self._is_running and not self.is_inherited:
                 self._write(kind, body)
 
+    def note(self, text: str) -> None:
+        self.send(MessageKind.NOTE, [note_body(text)])
+
+    def send_in_order(self, kind: MessageKind, body: list[Piece]) -> None:
+        """As `send`, but in its place among what is printed, which travels by other pipes."""
+        with interrupts.Allowed(False), self._sending:
+            if self._is_running:
+                self._wait_until_read()
+                self._write(kind, body)
+                self._wait_until_read()
+
     def call(self, body: list[Piece]) -> Message:
         """Send a call, and wait for its reply."""
         inbox: Inbox = SimpleQueue()
@@ -96,6 +107,10 @@ class Link:
             self._last_call_id += 1
             self._waiting[self._last_call_id] = on_reply
             self._write(MessageKind.CALL, body, self._last_call_id)
+
+    def _wait_until_read(self) -> None:
+        self._control.send(contract.SYNC)
+        self._data.recv(1)
 
     def _write(self, kind: MessageKind, body: list[Piece], call_id: int = 0) -> None:
         for piece in message_pieces(kind, body, call_id):

@@ -1,77 +1,79 @@
-"""Runs Python programs as `__main__`, and turns the way that each ended into one message."""
+"""Runs Python programs as `__main__`, and does what their mode asks for once they are over."""
 
 from __future__ import annotations
 
 import asyncio
 import builtins
-import gc
 import os
 import sys
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from inspect import CO_COROUTINE
-from types import CoroutineType, ModuleType
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from remote_runtime.protocol.messages import MessageKind, Program
-from remote_runtime.protocol.values import (
-    TooLargeError,
-    UncarryableError,
-    UnsupportedTypeError,
-    encode_pieces,
-)
+from remote_runtime.protocol.messages import MessageKind, Program, note_body
 from runner_source.worker import interrupts, leftovers, tracebacks
-from runner_source.worker.charts import Charts
-from runner_source.worker.compiler import RETURNED, Compiled, compile_program
-from runner_source.worker.last_message import NO_VALUE, LastMessage, failure
+from runner_source.worker.compiler import Compiled, Compiler
+from runner_source.worker.conclusion import Conclusion, Outcome, error_message, exit_status
+from runner_source.worker.display import Display
+from runner_source.worker.import_hooks import ImportHooks
+from runner_source.worker.last_message import NO_VALUE, LastMessage
 from runner_source.worker.link import Link
+from runner_source.worker.pending import PendingWork
+from runner_source.worker.returns import RETURNED
 from runner_source.worker.stubs import Stubs
 
+if TYPE_CHECKING:
+    from runner_source.notebook.magics import Magics
+
 _UNWINDING_TURNS = 10
-
-
-class _Outcome(NamedTuple):
-    value: object = None
-    is_last_expression: bool = False
-    error: BaseException | None = None
+_ENDING_SECONDS = 0.25
+"""Lingering stops this long before the wall limit, to leave time for files and charts."""
 
 
 class Python:
     def __init__(self, link: Link, stubs: Stubs) -> None:
+        hooks = ImportHooks()
         self._link = link
         self._stubs = stubs
-        self._charts = Charts(lambda png: link.send(MessageKind.IMAGE, [png]))
+        self._work_folder = os.getcwd()
+        self._compiler = Compiler()
+        self._display = Display(link, hooks)
+        self._conclusion = Conclusion(link, self._display, self._work_folder)
+        self._pending = PendingWork(hooks)
         self._open_files = leftovers.OpenFiles()
+        self._magics: Magics | None = None
+        self._last_value: object = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._main = sys.modules["__main__"] = ModuleType("__main__")
 
     def run(self, program: Program, inputs: dict[str, Any], path: str) -> LastMessage:
-        namespace = vars(self._main)
-        namespace.update(inputs)
-        namespace.update(self._stubs.globals, __file__=path, __builtins__=builtins)
+        deadline = time.monotonic() + program.wall_seconds
+        vars(self._main).update(inputs)
+        vars(self._main).update(self._stubs.globals, __file__=path, __builtins__=builtins)
         inputs.clear()
         sys.argv = [path]
-        recursion_limit = sys.getrecursionlimit()
+        self._display.max_chars = program.output_bytes
+        self._pending.begin_step()
         folder = os.path.dirname(path)
         busy_before = leftovers.busy_threads(folder) if program.in_session else set()
-        outcome = self._execute(program.prelude, program.code, path)
-        sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
-        if self._link.is_inherited:
-            self._exit_forked_child(outcome.error)
-        self._charts.finish(outcome.value)
-        was_collecting = gc.isenabled()
-        gc.disable()  # Encoding copies every list, which would set off collections in vain.
-        try:
-            message = _last_message(outcome, program.strict, program.output_bytes)
-        except MemoryError:
-            message = failure(limit="memory_bytes")
-        if was_collecting:
-            gc.enable()
+
+        message = self._run_to_conclusion(program, path)
+        if program.mode == "script":
+            self._wait_as_python_would(program)
+        elif work := self._pending.find():
+            message = self._end_pending_work(str(work), message, program, deadline)
+        self._display.charts.finish()
         if program.in_session:
             self._cancel_tasks()
-            namespace.pop(RETURNED, None)
+        elif program.mode == "script":
+            leftovers.run_exit_functions(joins_children=True)
+            self._main = sys.modules["__main__"] = ModuleType("__main__")
+            leftovers.finalize_objects()
         else:
-            leftovers.run_exit_functions()
+            leftovers.run_exit_functions(joins_children=False)
         self._open_files.flush()
         if interrupts.has_fired() and leftovers.busy_threads(folder) - busy_before:
             # The work that was to be stopped would go on in the session's next run.
@@ -79,14 +81,41 @@ class Python:
             os._exit(1)
         return message
 
-    def _execute(self, prelude: str, source: str, path: str) -> _Outcome:
+    def forget_last_value(self) -> None:
+        self._last_value = None
+        vars(builtins).pop("_", None)
+
+    def _run_to_conclusion(self, program: Program, path: str) -> LastMessage:
         try:
-            if prelude:
+            if program.prelude:
                 name = f"{tracebacks.RUNNER_PATH_PREFIX}/prelude"
-                exec(compile(prelude, name, "exec", dont_inherit=True), vars(self._main))
-            compiled = compile_program(source, path)
+                exec(compile(program.prelude, name, "exec", dont_inherit=True), vars(self._main))
+            compiled = self._compiler.compile(program.code, path, program.mode == "script")
         except Exception as error:
-            return _Outcome(error=error.with_traceback(None))
+            return error_message(error.with_traceback(None))
+        if compiled.has_magics:
+            self._install_magics()
+        recursion_limit = sys.getrecursionlimit()
+        outcome = self._execute(compiled)
+        sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
+        if self._link.is_inherited:
+            self._exit_forked_child(outcome.error)
+        if self._magics is not None:
+            self._magics.finish()
+        if program.mode == "script":
+            leftovers.call_except_hook(outcome.error)
+        try:
+            with interrupts.Allowed(True):  # Showing the value runs the program's own methods.
+                message = self._conclusion.of(outcome, program)
+        except BaseException as error:
+            message = error_message(error)
+        if program.in_session:
+            self._keep_as_last_value(outcome)
+        elif message is NO_VALUE and (note := compiled.note_on_uncalled_functions()):
+            self._link.send(MessageKind.IDLE_NOTE, [note_body(note)])
+        return message
+
+    def _execute(self, compiled: Compiled) -> Outcome:
         evaluation = _evaluate(compiled, vars(self._main))
         try:
             with interrupts.Allowed(True):
@@ -94,21 +123,76 @@ class Python:
                     return self._await(evaluation)
                 return _without_event_loop(evaluation)
         except BaseException as error:  # It was interrupted, or a task called `sys.exit`.
-            return _Outcome(error=error)
+            return Outcome(error=error)
+        finally:
+            for name in compiled.hidden_names:
+                vars(self._main).pop(name, None)
 
-    def _await(self, evaluation: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+    def _await(self, evaluation: Coroutine[Any, Any, Outcome]) -> Outcome:
         # `asyncio.run` would wait for tasks that are left over. It would also make a new event loop
         # for each step, while a session's queues and clients belong to the loop that made them.
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
+            self._pending.use(self._loop)
         asyncio.set_event_loop(self._loop)
         return self._loop.run_until_complete(evaluation)
+
+    def _install_magics(self) -> None:
+        from runner_source.notebook.magics import Magics
+        from runner_source.notebook.syntax import MAGICS
+
+        self._magics = self._magics or Magics(self._link.note, self._work_folder)
+        vars(builtins)[MAGICS] = self._magics
+
+    def _keep_as_last_value(self, outcome: Outcome) -> None:
+        """It is a built-in, so a `_` of the program's own comes first. So does gettext's."""
+        is_ours = vars(builtins).get("_", self._last_value) is self._last_value
+        if is_ours and outcome.value is not None and not outcome.is_hidden:
+            self._last_value = vars(builtins)["_"] = outcome.value
 
     def _exit_forked_child(self, error: BaseException | None) -> None:
         if error is not None and not isinstance(error, SystemExit):
             print(tracebacks.describe(error)[1], end="", file=sys.stderr)
         self._open_files.flush()
-        os._exit(_exit_status(error))
+        os._exit(exit_status(error))
+
+    # Pending work.
+
+    def _wait_as_python_would(self, program: Program) -> None:
+        if not program.in_session:
+            leftovers.join_threads()
+        if not interrupts.has_fired():
+            with suppress(KeyboardInterrupt), interrupts.Allowed(True):
+                self._pending.wait(float("inf"))
+
+    def _end_pending_work(
+        self, work: str, message: LastMessage, program: Program, deadline: float
+    ) -> LastMessage:
+        """Give it time if the program has no value, and name whatever is then cut off."""
+        why = "The program gave a value" if message[0] == MessageKind.RESULT else "The run failed"
+        if message is NO_VALUE and not interrupts.has_fired():
+            seconds = min(program.linger_seconds, deadline - _ENDING_SECONDS - time.monotonic())
+            why = f"After {max(0, seconds):.3g} s of lingering (linger_seconds), time was up"
+            try:
+                self._linger(work, seconds)
+            except BaseException as error:
+                if not interrupts.has_fired():
+                    message, why = error_message(error), "The run failed"
+        if left := self._pending.find():
+            fate = "ended, or paused if it is on a thread" if program.in_session else "cut off"
+            self._link.note(
+                f"{why}, so this pending work was {fate}: {left}. Join it, or await it."
+            )
+        return message
+
+    def _linger(self, work: str, seconds: float) -> None:
+        self._open_files.flush()  # Work that never lets go of the interpreter gets it killed.
+        self._link.send(MessageKind.LINGERING, [note_body(work)])
+        try:
+            with interrupts.Allowed(True):
+                self._pending.linger(seconds)
+        finally:
+            self._link.send(MessageKind.LINGERING, [])
 
     def _cancel_tasks(self) -> None:
         if (loop := self._loop) is not None and not loop.is_closed():
@@ -122,18 +206,17 @@ class Python:
                     return
 
 
-def _without_event_loop(evaluation: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+def _without_event_loop(evaluation: Coroutine[Any, Any, Outcome]) -> Outcome:
     """Run a program that awaits nothing. With no event loop running, it can start its own."""
     try:
         evaluation.send(None)
     except StopIteration as finished:
-        outcome: _Outcome = finished.value
+        outcome: Outcome = finished.value
     return outcome
 
 
-async def _evaluate(compiled: Compiled, namespace: dict[str, Any]) -> _Outcome:
-    if compiled.may_return:
-        namespace[RETURNED] = None
+async def _evaluate(compiled: Compiled, namespace: dict[str, Any]) -> Outcome:
+    namespace.update(dict.fromkeys(compiled.hidden_names))
     value = None
     try:
         for code in filter(None, (compiled.body, compiled.last_expression)):
@@ -141,50 +224,7 @@ async def _evaluate(compiled: Compiled, namespace: dict[str, Any]) -> _Outcome:
             if code.co_flags & CO_COROUTINE:
                 value = await value
             if returned := namespace.get(RETURNED):
-                return _Outcome(returned[0])
+                return Outcome(returned[0])
     except BaseException as error:
-        return _Outcome(error=error)
-    return _Outcome(value, is_last_expression=True)
-
-
-def _last_message(outcome: _Outcome, strict: bool, max_bytes: int) -> LastMessage:
-    if outcome.error is not None:
-        return _error_message(outcome.error)
-    if outcome.value is None:
-        return NO_VALUE
-    try:
-        body = encode_pieces(outcome.value, name="result", strict=strict, max_bytes=max_bytes)
-    except TooLargeError:
-        return failure(limit="output_bytes")
-    except UncarryableError as error:
-        if isinstance(outcome.value, CoroutineType):
-            outcome.value.close()  # Otherwise Python warns that it was never awaited.
-        if strict or not outcome.is_last_expression or not isinstance(error, UnsupportedTypeError):
-            return failure(kind="invalid-output", message=str(error), exit_code=0)
-    else:
-        return MessageKind.RESULT, body
-    try:
-        print(repr(outcome.value))
-    except BaseException as error:
-        return _error_message(error)
-    return NO_VALUE
-
-
-def _error_message(error: BaseException) -> LastMessage:
-    if isinstance(error, MemoryError):
-        return failure(limit="memory_bytes", traceback=tracebacks.describe(error)[1])
-    status = _exit_status(error)
-    if status == 0:
-        return NO_VALUE
-    message, traceback = tracebacks.describe(error)
-    if isinstance(error, SystemExit) and isinstance(error.code, int):
-        message = f"SystemExit: the program exited with status {status}"
-    return failure(kind="exception", message=message, traceback=traceback, exit_code=status)
-
-
-def _exit_status(error: BaseException | None) -> int:
-    if not isinstance(error, SystemExit):
-        return 0 if error is None else 1
-    if isinstance(error.code, int):
-        return int(error.code) if abs(error.code) < 2**31 else 1
-    return 0 if error.code is None else 1
+        return Outcome(error=error)
+    return Outcome(value, is_last_expression=True, is_hidden=compiled.ends_in_semicolon)

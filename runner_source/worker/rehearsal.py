@@ -37,4 +37,5 @@ def perform(python: Python) -> None:
     for message in MessageDecoder({MessageKind.PROGRAM: len(_MESSAGE)}).feed(_MESSAGE):
         program = Program(**decode_value(message.body or b""))
         message_pieces(*python.run(program, {}, os.devnull))
+    python.forget_last_value()
     del linecache.cache[os.devnull]

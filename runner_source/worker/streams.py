@@ -1,7 +1,7 @@
-"""`sys.stdout` and `sys.stderr` for a program.
+"""A program's three streams.
 
-They are unbuffered, so what was printed survives a kill and keeps its place among the output of
-child processes.
+Its output is unbuffered, so what was printed survives a kill and keeps its place among the output
+of child processes.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import tempfile
 from fcntl import ioctl
 from termios import FIONREAD
 from time import sleep
@@ -42,7 +43,28 @@ class _Stream(io.FileIO):
             return
 
 
-def install() -> None:
+def replace_stdin(data: bytes | None, folder: str) -> None:
+    """Have it read as a file that was redirected there would. `None` leaves it empty."""
+    if data is None:
+        descriptor = os.open(os.devnull, os.O_RDONLY)
+    else:
+        with tempfile.NamedTemporaryFile(dir=folder) as file:
+            file.write(data)
+            descriptor = os.open(file.name, os.O_RDONLY)
+    if descriptor != 0:  # which it is if an earlier step closed its stdin
+        os.dup2(descriptor, 0)
+        os.close(descriptor)
+    os.set_inheritable(0, True)
+    raw = io.FileIO(0, "rb", closefd=False)
+    raw.name = "<stdin>"
+    text = io.TextIOWrapper(io.BufferedReader(raw), "utf-8", "surrogateescape", "\n")
+    vars(text)["mode"] = "r"
+    vars(sys).update(stdin=text, __stdin__=text)
+
+
+def install(folder: str) -> None:
+    # Opened only now: a descriptor from before would lead to a mount that is not read-only.
+    replace_stdin(None, folder)
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
         raw = _Stream(descriptor, "wb", closefd=False)
         raw.name = f"<{name}>"

@@ -53,11 +53,7 @@ def prepare(policy: Policy) -> None:
 
 def furnish(walls: Walls, folder: str, work: str) -> None:
     os.chdir(work)
-    # Opened only now: a descriptor from before would lead to a mount that is not read-only.
-    empty = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(empty, 0)
-    os.close(empty)
-    streams.install()
+    streams.install(folder)
     os.environ.update({"HOME": folder, "TMPDIR": folder, "PWD": work, **walls.policy.env})
     tempfile.tempdir = None
     sys.path.insert(0, work)

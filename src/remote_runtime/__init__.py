@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from remote_runtime.configuration import ConfigurationError
     from remote_runtime.handles import RunHandle
     from remote_runtime.host.calls import on_host_thread
+    from remote_runtime.host.request import Mode
     from remote_runtime.host.uploads import Files
     from remote_runtime.limits import Limits
     from remote_runtime.protocol.endings import ErrorKind, Phase
     from remote_runtime.results import (
         CallRecord,
         LogEntry,
+        Output,
         RunError,
         RunFailedError,
         RunResult,
@@ -35,7 +37,9 @@ __all__ = [
     "Files",
     "Limits",
     "LogEntry",
+    "Mode",
     "Namespace",
+    "Output",
     "Phase",
     "RunError",
     "RunFailedError",
@@ -59,10 +63,19 @@ _NAMES_BY_MODULE = {
     "configuration": ["ConfigurationError"],
     "handles": ["RunHandle"],
     "host.calls": ["on_host_thread"],
+    "host.request": ["Mode"],
     "host.uploads": ["Files"],
     "limits": ["Limits"],
     "protocol.endings": ["ErrorKind", "Phase"],
-    "results": ["CallRecord", "LogEntry", "RunError", "RunFailedError", "RunResult", "Usage"],
+    "results": [
+        "CallRecord",
+        "LogEntry",
+        "Output",
+        "RunError",
+        "RunFailedError",
+        "RunResult",
+        "Usage",
+    ],
     "runtime": ["Runtime"],
     "session": ["RuntimeClosedError", "Session"],
     "stats": ["RuntimeStats"],

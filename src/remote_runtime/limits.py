@@ -61,10 +61,12 @@ class Limits(BaseModel):
     """Counted from the program's start. Set-up and queueing have their own deadlines."""
     cpu_seconds: Seconds = 60
     """Of the whole process tree. Waiting, on a host call too, is free."""
+    linger_seconds: SecondsOrZero = 3
+    """How long a program that ends with no value waits for its timers, tasks and threads."""
     memory_bytes: Size = 2**30
     """Resident memory of the whole process tree. If it is not set, a smaller sandbox lowers it."""
     output_bytes: Size = 16 * 2**20
-    """The logs plus the value or error."""
+    """The logs, the text of what is displayed, and the value or error."""
     message_bytes: Size = 64 * 2**20
     """The arguments of one call, one reply, the inputs, or one file or image."""
     decoded_bytes: Size = 320 * 2**20

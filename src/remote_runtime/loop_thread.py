@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from remote_runtime.bindings import is_async
-from remote_runtime.host.log_feed import report_failed_callback
-from remote_runtime.host.request import OnLog
-from remote_runtime.results import LogEntry, RunResult
+from remote_runtime.host.feed import report_failed_callback
+from remote_runtime.results import LogEntry, Output, RunResult
 from remote_runtime.session import RuntimeClosedError
 
 Value = TypeVar("Value")
-_News = queue.SimpleQueue[LogEntry | None]
+_News = queue.SimpleQueue[LogEntry | Output | None]
+_Callbacks = dict[str, Callable[[Any], object]]
 
 
 class LoopThread:
@@ -32,15 +32,16 @@ class LoopThread:
     def call_run(
         self, run: Callable[..., Coroutine[Any, Any, RunResult]], code: str, options: dict[str, Any]
     ) -> RunResult:
-        """Call a `run` method, with a plain `on_log` brought back to this thread."""
+        """Call a `run` method, with its plain callbacks brought back to this thread."""
         news: _News = queue.SimpleQueue()
-        on_log = options.get("on_log")
-        if callable(on_log) and not is_async(on_log):
-            options["on_log"] = news.put
-        return self._wait(lambda: run(code, **options), news, on_log)
+        callbacks: _Callbacks = {}
+        for name in ("on_log", "on_output"):
+            if callable(callback := options.get(name)) and not is_async(callback):
+                callbacks[name], options[name] = callback, news.put
+        return self._wait(lambda: run(code, **options), news, callbacks)
 
     def call(self, function: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        return self._wait(function, queue.SimpleQueue(), None)
+        return self._wait(function, queue.SimpleQueue(), {})
 
     def stop(self) -> None:
         self._refuse_own_thread()
@@ -52,7 +53,7 @@ class LoopThread:
             self._thread.join()
 
     def _wait(
-        self, function: Callable[[], Coroutine[Any, Any, Value]], news: _News, on_log: OnLog | None
+        self, function: Callable[[], Coroutine[Any, Any, Value]], news: _News, callbacks: _Callbacks
     ) -> Value:
         tasks: list[asyncio.Task[Value]] = []
 
@@ -74,11 +75,11 @@ class LoopThread:
                 self._thread.start()
             self._loop.call_soon_threadsafe(start)
         try:
-            _deliver(news, on_log)
+            _deliver(news, callbacks)
         except BaseException:
             if not (tasks and tasks[0].done()):
                 self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-                _deliver(news, None)
+                _deliver(news, {})
             raise
         return tasks[0].result()
 
@@ -106,13 +107,14 @@ class LoopThread:
             await asyncio.wait(self._callers)
 
 
-def _deliver(news: _News, on_log: OnLog | None) -> None:
-    has_failed = False
+def _deliver(news: _News, callbacks: _Callbacks) -> None:
+    failed = set()
     while (entry := news.get()) is not None:
+        name = "on_log" if isinstance(entry, LogEntry) else "on_output"
         try:
-            if on_log is not None:
-                on_log(entry)
+            if name in callbacks:
+                callbacks[name](entry)
         except Exception:
-            if not has_failed:
-                report_failed_callback()
-            has_failed = True
+            if name not in failed:
+                report_failed_callback(name)
+            failed.add(name)

@@ -3,20 +3,28 @@
 import base64
 import html
 import json
+import re
 from typing import TYPE_CHECKING
 
 from remote_runtime.protocol.endings import ErrorKind
 
 if TYPE_CHECKING:
-    from remote_runtime.results import RunResult
+    from remote_runtime.results import Output, RunResult
 
 _LISTED_FILES = 20
 _NOTEBOOK_CHARS = 20_000
+_SAYS_NOTHING = re.compile(r"<[\w.<>]+( object)?( at 0x[0-9a-f]+)?>|<[\w./+, -]+/[\w.+-]+>")
+_MARKUP_CHARS = 200_000
+_UNSEEN_ELEMENT = re.compile(r"<(style|script)\b[^<]*", re.IGNORECASE)
+_LINE_END_TAG = re.compile(r"<(br ?/?|/(p|div|tr|li|h\d|caption))>", re.IGNORECASE)
+_CELL_END_TAG = re.compile(r"</t[dh]>", re.IGNORECASE)
+_TAG = re.compile(r"<[^<>]*>")
 
 
 def as_text(result: "RunResult", max_chars: int) -> str:
-    logs = "".join(entry.text for entry in result.logs).rstrip("\n")
-    parts = [part for part in (logs, _files(result), _ending(result), result.state_note) if part]
+    notes = "\n".join(f"Note: {note}" for note in result.notes)
+    sections = (_transcript(result), _files(result), _ending(result), notes, result.state_note)
+    parts = [part for part in sections if part]
     if not parts:
         return _shorten("(no output)", max_chars)
     # The shorter parts are served first, and leave what they do not need to the longer ones.
@@ -33,9 +41,54 @@ def as_html(result: "RunResult") -> str:
     return text + "".join(f'<img alt="" src="data:image/png;base64,{image}">' for image in images)
 
 
+def _transcript(result: "RunResult") -> str:
+    """The logs, with each display in its place among them."""
+    logs, shown = "".join(entry.text for entry in result.logs), _shown_in_ending(result)
+    parts, start = [], 0
+    for output in result.outputs:
+        if output is not shown:
+            printed, text = logs[start : output.log_position], _readable(output)
+            # In the default mode, a last expression that is not data has been printed already.
+            is_printed = output.is_result and printed.endswith(f"{text}\n")
+            parts += [printed.removesuffix("\n")] * bool(printed) + [text] * (not is_printed)
+            start = max(start, output.log_position)
+    return "\n".join([*parts, logs[start:]]).rstrip("\n")
+
+
+def _shown_in_ending(result: "RunResult") -> "Output | None":
+    """The display of a value that was given, or refused."""
+    refusals = (ErrorKind.INVALID_OUTPUT, ErrorKind.OUTPUT_LIMIT)
+    if result.value is None and not (result.error and result.error.kind in refusals):
+        return None
+    return next((output for output in result.outputs if output.is_result), None)
+
+
+def _readable(output: "Output") -> str:
+    """Its plain text, unless that only names a class and another of its forms says more."""
+    data, text = output.data, str(output.data.get("text/plain", ""))
+    if len(text) > 200 or not _SAYS_NOTHING.fullmatch(text):
+        return text
+    for mime_type in ("text/markdown", "text/latex"):
+        if mime_type in data:
+            return str(data[mime_type])
+    if "application/json" in data:
+        return json.dumps(data["application/json"], ensure_ascii=False)
+    return _text_of_html(data.get("text/html", "")) or text
+
+
+def _text_of_html(markup: str) -> str:
+    text = " ".join(_UNSEEN_ELEMENT.sub("", _shorten(markup, _MARKUP_CHARS)).split())
+    text = _TAG.sub("", _CELL_END_TAG.sub(" |", _LINE_END_TAG.sub("\n", text)))
+    return "\n".join(filter(None, (line.strip() for line in html.unescape(text).split("\n"))))
+
+
 def _ending(result: "RunResult") -> str:
     lines = []
-    if result.value is not None:
+    if (shown := _shown_in_ending(result)) is not None:
+        text = _readable(shown)
+        title = "Result (refused):" if result.value is None else "Result:"
+        lines.append(f"{title}\n{text}" if "\n" in text else f"{title} {text}")
+    elif result.value is not None:
         lines.append(f"Result: {json.dumps(result.value, ensure_ascii=False, default=repr)}")
     if (error := result.error) is not None:
         if error.kind == ErrorKind.EXCEPTION:  # whose traceback has the message in it

@@ -1,11 +1,13 @@
 """What a run gives back."""
 
+import base64
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, computed_field, field_validator
 
 from remote_runtime.presentation import as_html, as_text
 from remote_runtime.protocol.endings import ErrorKind, Phase
+from remote_runtime.protocol.messages import is_binary_type
 
 
 class _Record(BaseModel):
@@ -17,6 +19,31 @@ class LogEntry(_Record):
 
     stream: Literal["stdout", "stderr"]
     text: str
+
+
+class Output(_Record):
+    """Something that the program displayed, in each of the forms that it has."""
+
+    data: dict[str, Any]
+    """By MIME type: JSON for a JSON type, bytes for a picture or the like, and otherwise text.
+    `text/plain` is always there."""
+    is_result: bool = False
+    """It shows the program's last expression, or the value that it returned."""
+    log_position: int = 0
+    """How many characters of the logs came before it."""
+
+    @field_validator("data")
+    @classmethod
+    def _restore_bytes(cls, data: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if info.mode != "json":
+            return data
+        return {
+            name: base64.urlsafe_b64decode(content) if is_binary_type(name) else content
+            for name, content in data.items()
+        }
+
+    def __repr__(self) -> str:
+        return f"<Output {', '.join(self.data)}: {self.data.get('text/plain')!r:.60}>"
 
 
 class CallRecord(_Record):
@@ -69,7 +96,11 @@ class RunResult(_Record):
     files: dict[str, bytes] = Field(default_factory=dict, repr=False)
     """What the program created or changed in its working folder, by relative name."""
     images: list[bytes] = Field(default_factory=list, repr=False)
-    """Its charts, as PNG."""
+    """Its charts, and every other PNG in `outputs`."""
+    outputs: list[Output] = Field(default_factory=list)
+    """What it displayed, in order."""
+    notes: list[str] = Field(default_factory=list)
+    """Sentences on whatever happened that the program's author would not expect."""
     skipped_files: dict[str, str] = Field(default_factory=dict)
     """What was left out on the way in or back, and why."""
     state_lost: bool = False
@@ -102,7 +133,7 @@ class RunResult(_Record):
         return self
 
     def to_text(self, max_chars: int = 8000) -> str:
-        """Describe the run for a model: its logs, files, value or error, and any loss of state.
+        """Describe the run for a model: its logs, displays, files, value or error, and notes.
 
         A longer text loses the middle of each part, so the ending is always in view.
         """

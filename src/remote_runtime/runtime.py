@@ -10,7 +10,7 @@ from remote_runtime.bindings import Bindings
 from remote_runtime.configuration import ConfigurationError, configure, warn_of_misspellings
 from remote_runtime.handles import RunHandle
 from remote_runtime.host.engine import Engine, outside_cancel_scopes
-from remote_runtime.host.request import OnLog, Request, prepare
+from remote_runtime.host.request import Mode, OnLog, OnOutput, Request, Stdin, prepare
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.uploads import Files
 from remote_runtime.limits import Limits, fields_set_in, overlay
@@ -57,11 +57,13 @@ class SessionOptions(TypedDict, total=False):
     """The arguments of `Runtime.session`."""
 
     language: str
+    mode: Mode
     bindings: Bindings | None
     inputs: Mapping[str, object] | None
     files: Files | None
     prelude: str
     limits: Limits | None
+    on_output: OnOutput | None
     strict: bool
     tenant: str | None
     idle_seconds: float | None
@@ -130,6 +132,9 @@ class Runtime:
         on_log: OnLog | None = None,
         strict: bool = False,
         tenant: str | None = None,
+        mode: Mode = "function",
+        stdin: Stdin | None = None,
+        on_output: OnOutput | None = None,
     ) -> RunResult:
         """Run `code` as a new process in a new, empty folder, and return how it ended.
 
@@ -148,6 +153,9 @@ class Runtime:
             on_log=on_log,
             strict=strict,
             tenant=tenant,
+            mode=mode,
+            stdin=stdin,
+            on_output=on_output,
         )
         return await self._engine().run(request)
 
@@ -170,6 +178,8 @@ class Runtime:
         strict: bool = False,
         tenant: str | None = None,
         idle_seconds: float | None = None,
+        mode: Mode = "function",
+        on_output: OnOutput | None = None,
     ) -> Session:
         """Open a session, whose runs keep their variables and files. Use it with `async with`.
 
@@ -186,6 +196,8 @@ class Runtime:
             limits=limits,
             strict=strict,
             tenant=tenant,
+            mode=mode,
+            on_output=on_output,
         )
         settings = self._settings
         if idle_seconds is not None:

@@ -8,7 +8,7 @@ from typing import Self, TypedDict, Unpack
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings
 from remote_runtime.host.engine import Engine
-from remote_runtime.host.request import OnLog, Request, prepare
+from remote_runtime.host.request import Mode, OnLog, OnOutput, Request, Stdin, prepare
 from remote_runtime.host.session import Loss, SessionState
 from remote_runtime.host.uploads import Files
 from remote_runtime.limits import Limits, overlay
@@ -30,6 +30,9 @@ class StepOptions(TypedDict, total=False):
     signal: AbortSignal | None
     on_log: OnLog | None
     strict: bool
+    mode: Mode
+    stdin: Stdin | None
+    on_output: OnOutput | None
 
 
 class Session:
@@ -72,6 +75,9 @@ class Session:
             signal=options.get("signal"),
             on_log=options.get("on_log"),
             strict=options.get("strict", first.strict),
+            mode=options.get("mode", first.mode),
+            stdin=options.get("stdin"),
+            on_output=options.get("on_output", first.on_output),
         )
         if (
             first.language == "typescript"

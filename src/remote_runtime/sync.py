@@ -45,11 +45,11 @@ class SyncRuntime:
         return [SyncRunHandle(handle, self._server()) for handle in self._runtime.running]
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> RunResult:
-        """As `Runtime.run`. A plain `on_log` is called on this thread; Ctrl-C ends the run."""
+        """As `Runtime.run`. Plain callbacks are called on this thread; Ctrl-C ends the run."""
         return self._open_server().call_run(self._runtime.run, code, dict(options))
 
     def start(self, code: str, **options: Unpack[RunOptions]) -> "SyncRunHandle":
-        """As `Runtime.start`. `on_log` is called on the runtime's own thread."""
+        """As `Runtime.start`. Its callbacks are called on the runtime's own thread."""
 
         async def start() -> RunHandle:
             return self._runtime.start(code, **options)
@@ -104,6 +104,7 @@ class SyncSession:
 
     def run(self, code: str, **options: Unpack[StepOptions]) -> RunResult:
         """As `Session.run`."""
+        options.setdefault("on_output", self._session._first.on_output)
         return self._runtime._open_server().call_run(self._session.run, code, dict(options))
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from remote_runtime.protocol.host_side import HostRun
 
 
 def start_event(limits, session=None):
-    return events.Start("python", session, limits, node_heap_bytes=0, source_bytes=0)
+    return events.Start("python", session, limits, node_heap_bytes=0, given_bytes=0)
 
 
 def sent_run(limits):

@@ -81,6 +81,7 @@ def run(
     # These are read from `context.params`.
     wall_seconds: Annotated[str | None, _limit("wall_seconds", "Time from its start.")] = None,
     cpu_seconds: Annotated[str | None, _limit("cpu_seconds", "CPU time in all.")] = None,
+    linger_seconds: Annotated[str | None, _limit("linger_seconds", "For pending work.")] = None,
     memory_bytes: Annotated[str | None, _limit("memory_bytes", "Resident memory.")] = None,
     output_bytes: Annotated[str | None, _limit("output_bytes", "Logs plus value.")] = None,
     message_bytes: Annotated[str | None, _limit("message_bytes", "One call or reply.")] = None,

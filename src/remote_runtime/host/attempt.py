@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.codec import in_slices
-from remote_runtime.host.log_feed import LogFeed
+from remote_runtime.host.feed import Feed
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.limits import Limits, max_decoded_bytes
 from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.flow import Lane
-from remote_runtime.protocol.host_side import HostRun
-from remote_runtime.protocol.logs import Log
+from remote_runtime.protocol.host_side import Call, HostRun
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.state import HostState
 from remote_runtime.results import CallRecord
@@ -25,6 +24,8 @@ _TRANSFER_SECONDS = 60  # the supervisor bounds its own work on a folder to well
 # The supervisor enforces the wall limit, and the host's own clock is there in case it does not.
 # The host waits longer where a result may be held up by a cut that it has yet to notice.
 _WALL_MARGIN_SECONDS, _RESUMABLE_WALL_MARGIN_SECONDS = 0.5, 10
+# A worker stops lingering by itself, unless the pending work never lets it have a turn.
+_LINGER_MARGIN_SECONDS = 1
 
 
 class Attempt:
@@ -33,9 +34,12 @@ class Attempt:
         sandbox: PooledSandbox,
         limits: Limits,
         make_calls: Callable[[Lane], HostCalls],
-        feed: LogFeed | None,
+        feed: Feed | None,
+        *,
+        is_script: bool,
     ) -> None:
-        self.outcome = HostRun({**vars(limits), "decoded_bytes": max_decoded_bytes(limits)})
+        ceilings = {**vars(limits), "decoded_bytes": max_decoded_bytes(limits)}
+        self.outcome = HostRun(ceilings, is_script=is_script)
         self.wall_seconds = 0.0
         self.call_records: list[CallRecord] = []
         self.cleanup_problem: str | None = None
@@ -78,7 +82,7 @@ class Attempt:
 
     def _receive(self, event: events.Event) -> None:
         for news in self.outcome.receive(event):
-            if not isinstance(news, Log):
+            if isinstance(news, Call):
                 self._calls.submit(news)
             elif self._feed is not None:
                 self._feed.add(news)
@@ -102,15 +106,30 @@ class Attempt:
         ):
             problem = f"the program did not start within {setup_seconds:g} s (setup_seconds)"
             run.fail(infrastructure_failure(Phase.SPAWN, problem))
+        deadline = self._loop.time() + self._limits.wall_seconds
+        await self._waiter.until(
+            lambda: self._has_ending() or bool(run.pending_work), self._limits.wall_seconds
+        )
+        if not self._has_ending():
+            await self._await_late_ending(deadline)
+        if self._sent_at is not None:  # not from `Started`, which can come as late as the result
+            self.wall_seconds = self._loop.time() - self._sent_at
+
+    async def _await_late_ending(self, deadline: float) -> None:
+        """Wait for a run that is lingering, or has had all of its wall time."""
+        run, limits = self.outcome, self._limits
+        if not await self._give_runner(
+            lambda: self._has_ending() or not run.pending_work,
+            min(limits.linger_seconds, limits.wall_seconds) + _LINGER_MARGIN_SECONDS,
+        ):
+            run.run_out_of_time("linger_seconds")
         is_resumable = self._connection.is_resumable
         margin_seconds = _RESUMABLE_WALL_MARGIN_SECONDS if is_resumable else _WALL_MARGIN_SECONDS
         if not (
-            await self._waiter.until(self._has_ending, self._limits.wall_seconds)
+            await self._waiter.until(self._has_ending, max(0, deadline - self._loop.time()))
             or await self._give_runner(self._has_ending, margin_seconds)
         ):
-            run.fail(run.over_limit("wall_seconds"))
-        if self._sent_at is not None:  # not from `Started`, which can come as late as the result
-            self.wall_seconds = self._loop.time() - self._sent_at
+            run.run_out_of_time("wall_seconds")
 
     async def _clean_up(self, transfer_seconds: float) -> None:
         """Have the run's processes stopped: by the supervisor, or else with the whole sandbox."""

@@ -19,7 +19,7 @@ from remote_runtime.host.admission import Admission, QueueEntry
 from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.connection import Connection
-from remote_runtime.host.log_feed import LogFeed
+from remote_runtime.host.feed import Feed, as_output
 from remote_runtime.host.pool import Slot
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
@@ -28,9 +28,14 @@ from remote_runtime.languages import typescript
 from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.host_side import HostRun
-from remote_runtime.protocol.messages import MessageKind, Program, encode_message
+from remote_runtime.protocol.messages import (
+    MessageKind,
+    Program,
+    message_pieces,
+    uncalled_functions_note,
+)
 from remote_runtime.protocol.skipped import merged
-from remote_runtime.protocol.values import encode_value, well_formed
+from remote_runtime.protocol.values import encode_pieces, well_formed
 from remote_runtime.results import LogEntry, RunError, RunResult, Usage
 
 if TYPE_CHECKING:
@@ -65,7 +70,7 @@ class Run:
         self._stopped: asyncio.Future[Failure] = self._loop.create_future()
         self._uploads = request.uploads
         self._queue_entry: QueueEntry | None = None
-        self._feed: LogFeed | None = None
+        self._feed: Feed | None = None
         self._sandbox: PooledSandbox | None = None
         self._attempt: Attempt | None = None
         self._state_notes: list[str] = []
@@ -211,10 +216,13 @@ class Run:
         if self.request.language != "typescript":
             return None
         code = self.request.code
-        compiled = _try_compiler(typescript.compile_at_once, code)
+        options = typescript.Options(self.request.mode == "script", self.session is not None)
+        compiled = _try_compiler(partial(typescript.compile_at_once, options=options), code)
         if compiled is None:
             cancellation = typescript.Cancellation()
-            compiler = partial(typescript.compile_program, cancellation=cancellation)
+            compiler = partial(
+                typescript.compile_program, options=options, cancellation=cancellation
+            )
             try:
                 compiling = self._engine.threads.run(lambda: _try_compiler(compiler, code))
             except RuntimeError as error:  # the host may have no more threads
@@ -283,7 +291,7 @@ class Run:
             limits=vars(limits),
             # Node's heap is sized as it starts, so a session's is sized for all of its steps.
             node_heap_bytes=(sandbox.fit(session.first.limits) if session else limits).memory_bytes,
-            source_bytes=len(request.code.encode(errors="replace")),
+            given_bytes=len(request.code.encode(errors="replace")) + len(request.stdin or b""),
         )
         bindings = request.bindings.descriptions
         program = Program(
@@ -296,19 +304,27 @@ class Run:
             strict=request.strict,
             message_bytes=limits.message_bytes,
             output_bytes=limits.output_bytes,
+            mode=request.mode,
+            stdin=request.stdin,
+            wall_seconds=limits.wall_seconds,
+            linger_seconds=limits.linger_seconds,
             body=compiled.body if compiled else None,
             declared=compiled.declared if compiled else None,
+            is_sloppy=compiled is not None and compiled.is_sloppy,
         )
-        last = encode_message(MessageKind.PROGRAM, encode_value(program._asdict()))
-        if request.on_log is not None and self._feed is None:
-            self._feed = LogFeed(request.on_log)
+        last = message_pieces(MessageKind.PROGRAM, encode_pieces(program._asdict()))
+        if (request.on_log, request.on_output) != (None, None) and self._feed is None:
+            self._feed = Feed(request.on_log, request.on_output)
         attempt = self._attempt = Attempt(
             sandbox,
             limits,
             lambda lane: HostCalls(request, lane, engine.thread_share(request.tenant)),
             self._feed,
+            is_script=request.mode == "script",
         )
-        files, messages = [*chain(*uploads.files)], [*chain(*uploads.inputs), last]
+        if compiled is not None and session is None:
+            attempt.outcome.idle_note = uncalled_functions_note(compiled.uncalled) or ""
+        files, messages = [*chain(*uploads.files)], [*chain(*uploads.inputs), *last]
         await attempt.carry_out(start, files, messages, engine.settings.setup_seconds)
         return attempt.outcome
 
@@ -325,6 +341,8 @@ class Run:
             calls=attempt.call_records if attempt else [],
             files=outcome.returned.files,
             images=outcome.returned.images,
+            outputs=list(map(as_output, outcome.displays.all)),
+            notes=self._notes(outcome),
             skipped_files=merged(self._uploads.skipped_files, outcome.returned.skipped.as_dict()),
             state_lost=self.loss is not None,
             files_lost=self.loss is not None and self.loss.includes_files,
@@ -338,6 +356,12 @@ class Run:
                 isolation=sandbox.isolation if sandbox else (),
             ),
         )
+
+    def _notes(self, outcome: HostRun) -> list[str]:
+        notes = [*self.request.notes, *outcome.notes.as_list()]
+        if outcome.idle_note and outcome.did_nothing:
+            notes.append(outcome.idle_note)
+        return notes
 
     def _error(self, failure: Failure | None, may_have_run: bool) -> RunError | None:
         if self._attempt is not None and (problem := self._attempt.cleanup_problem) is not None:

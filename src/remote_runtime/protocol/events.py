@@ -138,7 +138,8 @@ class Start(Event, frame_type=FrameType.START):
     limits: dict[str, Any]
     """The fields of `Limits`, by name."""
     node_heap_bytes: int
-    source_bytes: int
+    given_bytes: int
+    """Its source and stdin, which are kept in its folder but are not charged to it."""
 
 
 @dataclass

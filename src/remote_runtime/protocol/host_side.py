@@ -1,10 +1,12 @@
-"""The host's part in one run: a program goes out, and logs, calls and one ending come back.
+"""The host's part in one run: a program goes out, and its output, calls and one ending come back.
 
 The rules:
 - The first ending wins. Calls that come after it are ignored.
 - Logs count until the supervisor's `End`, since they travel apart from the result and can trail it.
 - So the program's own ending is provisional until `End`: it gives way to a limit that the run turns
   out to have passed. A run never succeeds over its limit by finishing quickly.
+- The exception is a program that is over, and only waits for work that it left pending. Running out
+  of time then cuts that work off, and the run succeeds with a note.
 - Nonsense is ignored. Output and calls are counted here, whatever the sandbox says.
 """
 
@@ -15,12 +17,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from remote_runtime.protocol import events
+from remote_runtime.protocol.displays import DOCUMENT_BYTES, Display, Displays
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
 from remote_runtime.protocol.flow import Lane
 from remote_runtime.protocol.frames import FrameType
 from remote_runtime.protocol.large_values import PIECE_BYTES, LargeValue, Steps, is_quick_to_decode
 from remote_runtime.protocol.logs import Log, LogBuffer, Stream
-from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
+from remote_runtime.protocol.messages import NOTE_BYTES, Message, MessageDecoder, MessageKind
+from remote_runtime.protocol.notes import Notes, as_sentence
 from remote_runtime.protocol.pieces import Body, Piece, split_body
 from remote_runtime.protocol.returned import Returned
 from remote_runtime.protocol.state import HOST, HostState, Local
@@ -62,22 +66,36 @@ class Ending:
 
 
 class HostRun:
-    def __init__(self, limits: Mapping[str, Any]) -> None:
+    """A script has no result to give, so for one, the exit of its process is an ending too."""
+
+    def __init__(self, limits: Mapping[str, Any], *, is_script: bool = False) -> None:
         self.state = HostState.UNSENT
         self.ending: Ending | None = None
         """How the run turned out. That is known before its processes are confirmed stopped."""
         self.end: events.End | None = None
         """The supervisor's last event, if it came."""
-        self.returned = Returned(limits["message_bytes"], limits["files_bytes"])
+        self.notes = Notes()
+        self.idle_note = ""
+        self.returned = Returned(limits["message_bytes"], limits["files_bytes"], self.notes)
+        self.displays = Displays(self.returned, self.notes, limits["decoded_bytes"])
+        self.pending_work = ""
+        """What the program, which is over, is waiting for now."""
+        self._has_lingered = False
+        self._is_script = is_script
         self._limits = limits
         self._logs = LogBuffer()
-        self._log_bytes = 0
+        self._log_bytes = self._log_chars = 0
         self._last_call_id = 0
         self._text: dict[Stream, codecs.IncrementalDecoder] = {}
+        display_bytes = limits["message_bytes"] + limits["output_bytes"] + DOCUMENT_BYTES
         self._messages = MessageDecoder(
             {
                 MessageKind.CALL: limits["message_bytes"],
-                MessageKind.IMAGE: limits["message_bytes"],
+                MessageKind.DISPLAY: display_bytes,
+                MessageKind.RESULT_DISPLAY: display_bytes,
+                MessageKind.NOTE: NOTE_BYTES,
+                MessageKind.IDLE_NOTE: NOTE_BYTES,
+                MessageKind.LINGERING: NOTE_BYTES,
                 MessageKind.RESULT: limits["output_bytes"],
                 MessageKind.FAILURE: limits["output_bytes"],
             }
@@ -91,6 +109,13 @@ class HostRun:
     @property
     def may_have_run(self) -> bool:
         return self.state not in (HostState.UNSENT, HostState.SENDING, HostState.NOT_RUN)
+
+    @property
+    def did_nothing(self) -> bool:
+        """It succeeded, with no value, output, file or call."""
+        assert self.ending is not None
+        has_effects = self._logs or self.displays.all or self.returned.files or self._last_call_id
+        return self.ending.value is None and self.ending.failure is None and not has_effects
 
     @property
     def logs(self) -> list[Log]:
@@ -129,9 +154,20 @@ class HostRun:
         if self.ending is None:
             self.ending = Ending(failure=failure)
 
+    def run_out_of_time(self, limit: str) -> None:
+        """End the run for a limit on its time, unless only its pending work was left."""
+        if not self._has_lingered:
+            self._overrule(limit)
+        elif self.ending is None:
+            self.ending = Ending(exit_code=0, by_program=True)
+            work = self.pending_work or "its last files and charts"
+            self.notes.add(f"The program was over, and time ran out ({limit}) for {work}.")
+
     def decode_result(self) -> Steps[None]:
-        """Decode a large value, once it is known that no limit has overruled it."""
+        """Decode the displays, and a large value once it is known that no limit overrules it."""
         assert self.ending is not None
+        for display in self.displays.all:
+            yield from display.decode()
         if (value := self.ending.undecoded) is None:
             return
         limit = self._limits["decoded_bytes"]
@@ -154,7 +190,7 @@ class HostRun:
         message = f"the program exceeded its {wording.format(self._limits[name])} ({name})"
         return Failure(kind, Phase.PROGRAM, message)
 
-    def receive(self, event: events.Event) -> Iterator[Log | Call]:
+    def receive(self, event: events.Event) -> Iterator[Log | Display | Call]:
         if self.is_closed or self.state is HostState.UNSENT:
             return
         self._advance(type(event))
@@ -172,21 +208,38 @@ class HostRun:
                     yield from self._log(stream, b"", is_last=True)
                 self._receive_end(event)
         provisional = self.ending.output_bytes if self.ending else 0
-        if self._log_bytes + provisional > self._limits["output_bytes"]:
+        if provisional > self._room_bytes:
             self._overrule("output_bytes")
+
+    @property
+    def _room_bytes(self) -> int:
+        """What is left of `output_bytes`. It is negative once the limit has been passed."""
+        return int(self._limits["output_bytes"]) - self._log_bytes - self.displays.output_bytes
 
     def _advance(self, cause: object) -> None:
         self.state = HOST[self.state].get(cause, self.state)
 
-    def _receive_messages(self, data: bytes) -> Iterator[Call]:
+    def _receive_messages(self, data: bytes) -> Iterator[Display | Call]:
         for message in self._messages.feed(data):
-            if message.kind == MessageKind.IMAGE:
-                self.returned.add_image(message.body)
-            elif message.kind != MessageKind.CALL:
-                self._receive_ending(message)
-            elif message.call_id > self._last_call_id:
-                self._last_call_id = message.call_id
-                yield Call(message.call_id, message.body)
+            match message.kind:
+                case MessageKind.CALL if message.call_id > self._last_call_id:
+                    self._last_call_id = message.call_id
+                    yield Call(message.call_id, message.body)
+                case MessageKind.RESULT | MessageKind.FAILURE:
+                    self._receive_ending(message)
+                case MessageKind.DISPLAY | MessageKind.RESULT_DISPLAY:
+                    yield from self.displays.receive(
+                        message.body,
+                        is_result=message.kind == MessageKind.RESULT_DISPLAY,
+                        room_bytes=max(0, self._room_bytes),
+                        log_position=self._log_chars,
+                    )
+                case MessageKind.NOTE:
+                    self.notes.receive(message.body)
+                case MessageKind.IDLE_NOTE:
+                    self.idle_note = as_sentence(message.body)
+                case MessageKind.LINGERING:
+                    self._has_lingered, self.pending_work = True, as_sentence(message.body)
             if self.ending is not None:
                 return
 
@@ -195,13 +248,14 @@ class HostRun:
             self._text[stream] = _Utf8Decoder("replace")
         text = self._text[stream].decode(raw, is_last)
         data = text.encode()
-        room = max(0, self._limits["output_bytes"] - self._log_bytes)
+        room = max(0, self._room_bytes)
         self._log_bytes += len(data)
         if len(data) > room:
             text = data[:room].decode(errors="ignore")
             data = text.encode()
         if text:
             self._logs.add(stream, data)
+            self._log_chars += len(text)
             yield Log(stream, text)
 
     def _receive_ending(self, message: Message) -> None:
@@ -250,8 +304,12 @@ class HostRun:
                 self.fail(infrastructure_failure(Phase.SETUP, end.reason))
             case events.End(limit="sandbox_memory"):
                 self.fail(_SANDBOX_OUT_OF_MEMORY)
+            case events.End(limit="wall_seconds" | "cpu_seconds" as name):
+                self.run_out_of_time(name)
             case events.End(limit=str(name)) if name in _LIMITS:
                 self._overrule(name)
+            case events.End(status=int(status)) if self._is_script and status >= 0:
+                self.ending = self.ending or _exit_of_script(status)
         if self.ending is None:
             self.ending = Ending(failure=self._death(end.status), exit_code=end.status)
 
@@ -281,6 +339,13 @@ def too_many_items(subject: str, limit: int) -> str:
         f"the {subject} so many items that the host would need over {limit} bytes for them "
         "(decoded_bytes); send less, or send it as bytes or in a file"
     )
+
+
+def _exit_of_script(status: int) -> Ending:
+    failure = Failure(
+        ErrorKind.EXCEPTION, Phase.PROGRAM, f"the program exited with status {status}"
+    )
+    return Ending(failure=failure if status else None, exit_code=status, by_program=True)
 
 
 def _malformed(error: MalformedValueError) -> Failure:

@@ -12,6 +12,10 @@ from typing import Any, NamedTuple
 
 from remote_runtime.protocol.pieces import LONG_BYTES, Body, LongBody, Piece, join
 
+PLAIN_TEXT = "text/plain"
+NOTE_BYTES = 2000
+"""The most that a message of one sentence may hold."""
+
 _HEADER = struct.Struct(">BqQ")
 
 
@@ -23,11 +27,19 @@ class MessageKind(IntEnum):
     REPLY_ERROR = 5
     RESULT = 6
     FAILURE = 7
-    IMAGE = 8
+    DISPLAY = 8
+    """A map from MIME type to text or bytes. JSON is there as the bytes of an encoded value."""
     FILE = 9
     SKIPPED = 10
     AWAITED_REPLY = 11
     """A reply from a function that gave the host something to await."""
+    RESULT_DISPLAY = 12
+    """As `DISPLAY`, of the program's last expression or returned value."""
+    NOTE = 13
+    IDLE_NOTE = 14
+    """A note that counts only if the run turns out to have done nothing that can be seen."""
+    LINGERING = 15
+    """The program is over, and the work that this names is being waited for. Empty: no longer."""
 
 
 class Message(NamedTuple):
@@ -51,10 +63,37 @@ class Program(NamedTuple):
     strict: bool
     message_bytes: int
     output_bytes: int
+    mode: str = "function"
+    stdin: bytes | None = None
+    wall_seconds: float = 0
+    linger_seconds: float = 0
     body: str | None = None
     """For TypeScript, the code with its types removed."""
     declared: Sequence[str] | None = None
     """For TypeScript, the names that the code declares at its top level."""
+    is_sloppy: bool = False
+    """For TypeScript, that the code is not to be run in strict mode."""
+
+
+def is_json_type(mime_type: str) -> bool:
+    return mime_type == "application/json" or mime_type.endswith("+json")
+
+
+def is_binary_type(mime_type: str) -> bool:
+    """Whether its content is bytes. That of any other type, but for JSON, is text."""
+    is_media = mime_type.startswith(("image/", "audio/", "video/")) and "+" not in mime_type
+    return is_media or mime_type in ("application/pdf", "application/octet-stream")
+
+
+def uncalled_functions_note(names: Sequence[str]) -> str | None:
+    """The `IDLE_NOTE` of a program that declares these functions, and uses them nowhere."""
+    listed = ", ".join(f"`{name}`" for name in names[:5])
+    note = f"The program declares {listed} but never calls it, so it did nothing. Add a call."
+    return note if names else None
+
+
+def note_body(text: str) -> bytes:
+    return text.encode(errors="replace")[:NOTE_BYTES]
 
 
 def encode_message(kind: int, body: bytes = b"", call_id: int = 0) -> bytes:

@@ -1,8 +1,9 @@
 """The files and images that a run gives back, checked and counted on the host."""
 
-from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
+from remote_runtime.protocol.messages import NOTE_BYTES, Message, MessageDecoder, MessageKind
 from remote_runtime.protocol.names import MAX_FILES, is_file_name
-from remote_runtime.protocol.pieces import Body, split_body
+from remote_runtime.protocol.notes import Notes
+from remote_runtime.protocol.pieces import split_body
 from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import MalformedValueError, decode_value
 
@@ -12,31 +13,42 @@ _SKIPPED_BYTES = 256 * 1024  # the supervisor sends them in batches that are sma
 
 
 class Returned:
-    def __init__(self, max_file_bytes: int, max_bytes: int) -> None:
+    def __init__(self, max_file_bytes: int, max_bytes: int, notes: Notes) -> None:
         self.files: dict[str, bytes] = {}
         self.images: list[bytes] = []
         self.skipped = SkippedFiles(most=2 * MAX_FILES)
+        self._notes = notes
+        self._max_file_bytes = max_file_bytes
         self._room_bytes = max_bytes
         self._images_seen = 0
         self._messages = MessageDecoder(
             {
                 MessageKind.FILE: min(max_file_bytes, max_bytes) + _NAME_BYTES,
                 MessageKind.SKIPPED: _SKIPPED_BYTES,
+                MessageKind.NOTE: NOTE_BYTES,
             }
         )
 
-    def add_image(self, body: Body | None) -> None:
-        png = None if body is None else bytes(body)
-        self._images_seen += 1
-        name = f"<image {self._images_seen}>"
-        if png is None:
-            self.skipped.add(name, "it is over message_bytes")
-        elif png.startswith(_PNG_SIGNATURE) and self._admit(name, len(png), len(self.images)):
-            self.images.append(png)
+    def admit_media(self, mime_type: str, data: bytes | None) -> str | None:
+        """Count the bytes of a display, or return why they are left out. `None` was too large."""
+        is_png = mime_type == "image/png"
+        if data is None or len(data) > self._max_file_bytes:
+            reason: str | None = "it is over message_bytes"
+        elif is_png and not data.startswith(_PNG_SIGNATURE):
+            return "it is not a PNG"
+        elif (reason := self._take_room(len(data), len(self.images))) is None and is_png:
+            self.images.append(data)
+        self._images_seen += is_png
+        if reason and is_png:
+            self.skipped.add(f"<image {self._images_seen}>", reason)
+        return reason
 
     def feed(self, data: bytes) -> None:
         for message in self._messages.feed(data):
-            self._receive(message)
+            if message.kind == MessageKind.NOTE:
+                self._notes.receive(message.body)
+            else:
+                self._receive(message)
 
     def _receive(self, message: Message) -> None:
         if not message.body or len(split_body(message.body)[0]) > _SKIPPED_BYTES:
@@ -49,7 +61,9 @@ class Returned:
             case {"name": str(name), "data": bytes(data)}:
                 if not is_file_name(name):
                     self.skipped.add(name, "its name leads out of the folder")
-                elif self._admit(name, len(data), len(self.files)):
+                elif reason := self._take_room(len(data), len(self.files)):
+                    self.skipped.add(name, reason)
+                else:
                     self.files[name] = data
             case list(entries):
                 for entry in entries:
@@ -57,12 +71,11 @@ class Returned:
                         case [str(name), str(reason)]:
                             self.skipped.update({name: reason})
 
-    def _admit(self, name: str, size: int, count: int) -> bool:
-        if size > self._room_bytes:
-            self.skipped.add(name, f"its {size} bytes do not fit in files_bytes")
-        elif count >= MAX_FILES:
-            self.skipped.add(name, f"a run returns at most {MAX_FILES} of these")
-        else:
-            self._room_bytes -= size
-            return True
-        return False
+    def _take_room(self, size_bytes: int, count: int) -> str | None:
+        """Return the reason if there is none."""
+        if size_bytes > self._room_bytes:
+            return f"its {size_bytes} bytes do not fit in files_bytes"
+        if count >= MAX_FILES:
+            return f"a run returns at most {MAX_FILES} of these"
+        self._room_bytes -= size_bytes
+        return None

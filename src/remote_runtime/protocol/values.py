@@ -150,9 +150,10 @@ class Encoder:
             self._budget -= value.bit_length() // 4
             return {"$int": format(_checked_int(value), "x")}
         if kind is float:
-            if not isfinite(value):
-                raise UncarryableError(f"the float {value} is not finite; use None or text")
-            return value
+            if isfinite(value):
+                return value
+            self.flatten_non_finite(value)
+            return None
         if value is None or kind is bool:
             return value
         if kind is bytes:
@@ -174,6 +175,14 @@ class Encoder:
             flat = self._flatten_map(value.items() if kind is dict else value, depth + 1)
         self._enclosing.remove(id(original))
         return flat
+
+    def convert(self, value: Any) -> Any:
+        """Take an object a step towards plain data. A subclass may know more kinds of them."""
+        return convert(value)
+
+    def flatten_non_finite(self, number: float) -> None:
+        """Refuse it. If a subclass does not, the number becomes `None`."""
+        raise UncarryableError(f"the float {number} is not finite; use None or text")
 
     def _flatten_list(self, items: list[object], depth: int) -> list[object]:
         flat: list[object] = []
@@ -241,7 +250,7 @@ class Encoder:
         if isinstance(value, Awaitable):
             raise UncarryableError(f"the {name} was never awaited; add `await`")
         try:
-            converted = NotImplemented if self._strict else convert(value)
+            converted = NotImplemented if self._strict else self.convert(value)
         except MemoryError:
             raise
         except Exception as error:

@@ -2,13 +2,21 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.events import End
 from remote_runtime.protocol.frames import FrameType
-from remote_runtime.protocol.messages import Message, MessageKind, Program, encode_message
+from remote_runtime.protocol.messages import (
+    PLAIN_TEXT,
+    Message,
+    MessageKind,
+    Program,
+    encode_message,
+    is_json_type,
+    note_body,
+)
 from remote_runtime.protocol.supervisor_side import SupervisedRun
 from remote_runtime.protocol.values import (
     TooLargeError,
@@ -48,6 +56,8 @@ class FakeProgram:
     ) -> None:
         self.code = program.code
         self.language = program.language
+        self.mode = program.mode
+        self.stdin = program.stdin or b""
         self.inputs = inputs
         self.files = files
         self.limits = Limits(**run.start.limits)
@@ -70,7 +80,21 @@ class FakeProgram:
         self._lane.send(FrameType.FILES, message)
 
     def show_image(self, png: bytes) -> None:
-        self._send(MessageKind.IMAGE, png)
+        self.display({PLAIN_TEXT: "<Figure>", "image/png": png})
+
+    def display(self, data: str | Mapping[str, object], *, is_result: bool = False) -> None:
+        """Add to `result.outputs`. `data` is a map by MIME type, or only the plain text."""
+        parts: dict[str, object] = {PLAIN_TEXT: data} if isinstance(data, str) else dict(data)
+        parts.setdefault(PLAIN_TEXT, f"<{', '.join(parts)}>")
+        for mime_type, content in parts.items():
+            if is_json_type(mime_type):
+                parts[mime_type] = encode_value(content)
+        kind = MessageKind.RESULT_DISPLAY if is_result else MessageKind.DISPLAY
+        self._send(kind, encode_value(parts))
+
+    def note(self, text: str) -> None:
+        """Add to `result.notes`."""
+        self._send(MessageKind.NOTE, note_body(text))
 
     async def call(self, function: str, /, *args: object, **kwargs: object) -> Any:
         """Call a real host function, named as in a program: `lookup` or `shop.orders`."""

@@ -1,6 +1,7 @@
 """Ready-made scripts."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 
 from remote_runtime.protocol.endings import ErrorKind, Phase
 from remote_runtime.testing.program import EnforcedLimit, FakeProgram, Script, _Ended
@@ -13,11 +14,24 @@ _LIMITS: dict[ErrorKind, EnforcedLimit] = {
 _FROM_THE_RUNTIME = (ErrorKind.ABORT, ErrorKind.INPUT_LIMIT, ErrorKind.OVERLOADED)
 
 
-def returns(value: object = None, *, stdout: str = "", stderr: str = "") -> Script:
-    """Print, then succeed with `value`."""
+def returns(
+    value: object = None,
+    *,
+    stdout: str = "",
+    stderr: str = "",
+    outputs: Sequence[str | Mapping[str, object]] = (),
+    notes: Sequence[str] = (),
+) -> Script:
+    """Print, display each of `outputs`, then succeed with `value` and `notes`."""
+    if isinstance(outputs, str | Mapping) or isinstance(notes, str):
+        raise TypeError("outputs and notes must be lists, even of one item")
 
     async def script(program: FakeProgram) -> object:
         _print(program, stdout, stderr)
+        for data in outputs:
+            program.display(data)
+        for text in notes:
+            program.note(text)
         return value
 
     return script

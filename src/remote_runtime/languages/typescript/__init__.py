@@ -5,6 +5,13 @@ from remote_runtime.languages.typescript.isolation import (
     compile_at_once,
     compile_program,
 )
-from remote_runtime.languages.typescript.program import Program, SourceError
+from remote_runtime.languages.typescript.program import Options, Program, SourceError
 
-__all__ = ["Cancellation", "Program", "SourceError", "compile_at_once", "compile_program"]
+__all__ = [
+    "Cancellation",
+    "Options",
+    "Program",
+    "SourceError",
+    "compile_at_once",
+    "compile_program",
+]

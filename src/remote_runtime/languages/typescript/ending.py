@@ -1,4 +1,6 @@
-"""Makes the function return the program's result."""
+"""Finds a program's entry point, and makes its function return the result."""
+
+from collections.abc import Iterator
 
 from remote_runtime.languages.typescript.edits import Edits
 from remote_runtime.languages.typescript.scopes import (
@@ -13,25 +15,49 @@ _DEFAULT = "$runtime$default"
 _WRAPPERS = ("parenthesized_expression", "as_expression", "satisfies_expression")
 
 
-def return_result(root: Node, edits: Edits, scopes: Scopes) -> None:
+def return_result(root: Node, edits: Edits, scopes: Scopes, *, is_script: bool) -> str | None:
+    """Return the name of the function that is called for the program, if there is one."""
     statements = [statement for statement in root.parts if not scopes.is_inert(statement)]
-    if default := _default_export(root, edits, scopes):
+    default = _default_export(root, edits, scopes)
+    if is_script:
+        return None
+    if default:
         edits.close(root.parts[-1].end, f";return $runtime.settle({default});")
-        return
+        return default
     if not statements:
-        return
-    last, lone = statements[-1], len(statements) == 1
+        return None
+    last = statements[-1]
     node = unwrap(last)
-    if node.kind in FUNCTION_DECLARATIONS and lone:
+    if node.kind in FUNCTION_DECLARATIONS and len(statements) == 1:
         edits.close(last.end, f";return $runtime.lone({edits.text(node['name'])});")
-    elif node.kind == "expression_statement":
+        return edits.text(node["name"])
+    if node.kind == "expression_statement":
         value = node.children[0]
-        call = "$runtime.settle" if lone and _is_function(value) else "$runtime.last"
+        call = "$runtime.settle" if _is_function(value) else "$runtime.last"
         edits.open(value.start, f"return {call}((")  # twice, since it may hold a comma
         edits.close(value.end, "))")
     elif _is_shorthand_object(node):
-        edits.open(node.start, "return (")
+        edits.open(node.start, "return $runtime.last(")
         edits.close(node.end, ")")
+    return None
+
+
+def uncalled_functions(root: Node, edits: Edits, scopes: Scopes) -> Iterator[str]:
+    for node in map(unwrap, root.parts):
+        functions = [node] if node.kind in FUNCTION_DECLARATIONS else []
+        if node.kind in ("lexical_declaration", "variable_declaration"):
+            functions = [each for each in node.parts if _is_function(each.get("value") or each)]
+        for function in functions:
+            if not scopes.is_mentioned_outside(name := edits.text(function["name"]), function):
+                yield name
+
+
+def is_strict(root: Node, edits: Edits) -> bool:
+    """Whether it is a module, or asks for strict mode."""
+    code = [statement for statement in root.parts if statement.kind != "hash_bang_line"]
+    if code and edits.text(code[0]).rstrip("; ") in ('"use strict"', "'use strict'"):
+        return True
+    return any(statement.kind in ("import_statement", "export_statement") for statement in code)
 
 
 def _default_export(root: Node, edits: Edits, scopes: Scopes) -> str | None:

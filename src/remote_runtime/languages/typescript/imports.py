@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from remote_runtime.languages.typescript.edits import Edits
 from remote_runtime.languages.typescript.scopes import Scopes, unwrap
+from remote_runtime.languages.typescript.sharing import global_keyword
 from remote_runtime.languages.typescript.syntax import Node
 
 _TYPE_EXPORT = re.compile(r"export\s+type\b")
@@ -18,8 +19,8 @@ class _Binding:
     """The export's name as a string literal, or None for the whole module."""
 
 
-def load_imports(root: Node, edits: Edits, scopes: Scopes) -> list[str]:
-    """Rewrite imports and export lists, and return the names that they declare."""
+def load_imports(root: Node, edits: Edits, scopes: Scopes, *, as_globals: bool) -> list[str]:
+    """Rewrite imports and export lists, and return the local names that they declare."""
     statements = [
         statement
         for statement in root.parts
@@ -28,7 +29,7 @@ def load_imports(root: Node, edits: Edits, scopes: Scopes) -> list[str]:
     ]
     if not statements:
         return []
-    loader = _Loader(statements, edits, scopes)
+    loader = _Loader(statements, edits, scopes, as_globals)
     first = next((part.start for part in root.parts if not scopes.is_inert(part)), root.end)
     hoisted = []
     for statement in statements:
@@ -45,8 +46,11 @@ def load_imports(root: Node, edits: Edits, scopes: Scopes) -> list[str]:
 
 
 class _Loader:
-    def __init__(self, statements: list[Node], edits: Edits, scopes: Scopes) -> None:
+    def __init__(
+        self, statements: list[Node], edits: Edits, scopes: Scopes, as_globals: bool
+    ) -> None:
         self._edits = edits
+        self._as_globals = as_globals
         self.declared: list[str] = []
         names = {
             edits.text(node)
@@ -96,9 +100,9 @@ class _Loader:
         named = [binding for binding in kept if binding.exported]
         if not named:
             return code or f"{value};"
-        self.declared.extend(binding.local for binding in named)
+        keyword = self._keyword([binding.local for binding in named])
         pattern = ", ".join(f"{binding.exported}: {binding.local}" for binding in named)
-        return f"{code}const {{{pattern}}} = {value};"
+        return f"{code}{keyword} {{{pattern}}} = {value};"
 
     def _bindings(self, clause: Node) -> list[_Binding | None]:
         """What the clause lists, with None for a name that is marked as a type."""
@@ -117,8 +121,13 @@ class _Loader:
         return bindings
 
     def _constant(self, name: str, value: str) -> str:
-        self.declared.append(name)
-        return f"const {name} = {value};"
+        return f"{self._keyword([name])} {name} = {value};"
+
+    def _keyword(self, names: list[str]) -> str:
+        if self._as_globals:
+            return global_keyword(names, is_constant=True)
+        self.declared += names
+        return "const"
 
     def _load(self, node: Node, required: list[str]) -> str:
         attributes = "undefined"

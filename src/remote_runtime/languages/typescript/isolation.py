@@ -15,7 +15,12 @@ import subprocess
 import sys
 import threading
 
-from remote_runtime.languages.typescript.program import OutOfTimeError, Program, SourceError
+from remote_runtime.languages.typescript.program import (
+    Options,
+    OutOfTimeError,
+    Program,
+    SourceError,
+)
 
 IN_PROCESS_CHARS = 16 * 1024
 
@@ -23,6 +28,7 @@ _IN_PROCESS_SECONDS = 0.1
 _AT_ONCE_CHARS = 1024
 _AT_ONCE_SECONDS = 0.003
 _MIB = 1024 * 1024
+_USUAL = Options()
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 # Threads that parse together finish no sooner, and crowd the event loop out of the interpreter.
@@ -56,19 +62,21 @@ class Cancellation:
             child.kill()
 
 
-def compile_program(source: str, cancellation: Cancellation | None = None) -> Program:
+def compile_program(
+    source: str, options: Options = _USUAL, cancellation: Cancellation | None = None
+) -> Program:
     """Compile `source`, or raise `SourceError`. It blocks, and is safe from any thread."""
     if len(source) <= IN_PROCESS_CHARS:
         with _turn, contextlib.suppress(OutOfTimeError):
-            return _compile_here(source, _IN_PROCESS_SECONDS)
-    return _compile_in_child(source, cancellation or Cancellation())
+            return _compile_here(source, options, _IN_PROCESS_SECONDS)
+    return _compile_in_child(source, options, cancellation or Cancellation())
 
 
-def compile_at_once(source: str) -> Program | None:
+def compile_at_once(source: str, options: Options = _USUAL) -> Program | None:
     """As `compile_program`, for an event loop: `None` if it would take over a few milliseconds."""
     if len(source) <= _AT_ONCE_CHARS and f"{__package__}.compiler" in sys.modules:
         with contextlib.suppress(OutOfTimeError):
-            return _compile_here(source, _AT_ONCE_SECONDS)
+            return _compile_here(source, options, _AT_ONCE_SECONDS)
     return None
 
 
@@ -76,20 +84,22 @@ def _cpu_seconds(source: str) -> float:
     return 2 + 20 * len(source) / _MIB
 
 
-def _compile_here(source: str, cpu_seconds: float) -> Program:
+def _compile_here(source: str, options: Options, cpu_seconds: float) -> Program:
     from remote_runtime.languages.typescript.compiler import translate
 
-    return translate(source, cpu_seconds)
+    return translate(source, options, cpu_seconds)
 
 
-def _compile_in_child(source: str, cancellation: Cancellation) -> Program:
+def _compile_in_child(source: str, options: Options, cancellation: Cancellation) -> Program:
     command, pipe = [sys.executable, "-I", "-c", _CHILD, *map(str, sys.path)], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as child:
         try:
             cancellation._watch(child)
             # The child's limit is on CPU time; this one allows for a busy host.
             seconds = 30 + 5 * _cpu_seconds(source)
-            stdout, stderr = child.communicate(json.dumps(source).encode(), seconds)
+            stdout, stderr = child.communicate(
+                json.dumps([source, vars(options)]).encode(), seconds
+            )
         except subprocess.TimeoutExpired:
             raise SourceError("The program takes too long to parse", 1) from None
         finally:
@@ -102,18 +112,19 @@ def _compile_in_child(source: str, cancellation: Cancellation) -> Program:
     reply = json.loads(stdout.splitlines()[-1])
     if "message" in reply:
         raise SourceError(reply["message"], reply["line"])
-    return Program(reply["body"], tuple(reply["declared"]))
+    return Program(
+        reply["body"], tuple(reply["declared"]), tuple(reply["uncalled"]), reply["is_sloppy"]
+    )
 
 
 def serve() -> None:
     """Be the child: compile standard input to standard output."""
-    source = json.load(sys.stdin)
+    source, options = json.load(sys.stdin)
     _limit_this_process(source)
     gc.disable()  # The tree lives to the end, so collecting would only cost time.
     reply: dict[str, object]
     try:
-        program = _compile_here(source, _cpu_seconds(source))
-        reply = {"body": program.body, "declared": program.declared}
+        reply = vars(_compile_here(source, Options(**options), _cpu_seconds(source)))
     except SourceError as error:
         reply = {"message": error.message, "line": error.line}
     except MemoryError:

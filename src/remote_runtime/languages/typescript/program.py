@@ -4,12 +4,23 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Options:
+    is_script: bool = False
+    """Nothing is returned, and nothing is called for the program."""
+    in_session: bool = False
+
+
+@dataclass(frozen=True)
 class Program:
-    """JavaScript for `async function ($runtime) {"use strict";<body>\\n}`."""
+    """JavaScript for `async function ($runtime) {<body>\\n}`."""
 
     body: str
     declared: tuple[str, ...]
     """The variables that the program declares in that function's own scope."""
+    uncalled: tuple[str, ...]
+    """The functions that it declares at its top level, and uses nowhere."""
+    is_sloppy: bool
+    """It is a script that Node would not run in strict mode."""
 
 
 class SourceError(Exception):

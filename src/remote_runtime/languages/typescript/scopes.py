@@ -122,6 +122,9 @@ class Scopes:
                     shadows[name].append((scope.start, scope.end))
         return {name for name in names if _any_outside(self._uses[name], shadows[name])}
 
+    def is_mentioned_outside(self, name: str, node: Node) -> bool:
+        return any(not node.start <= offset < node.end for offset in self._uses[name])
+
     def _collect(self) -> None:
         pending = [(self._root, self._root, self._root)]
         while pending:

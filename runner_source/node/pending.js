@@ -1,0 +1,63 @@
+// The work that a program has begun and not waited for. Node's own event loop says when it is done.
+"use strict";
+
+const { _getActiveHandles, _getActiveRequests, getActiveResourcesInfo } = /** @type {any} */ (
+  process
+);
+
+/** @type {Record<string, string>} */
+const HANDLE_NAMES = { ChildProcess: "child process", MessagePort: "worker thread" };
+
+class PendingWork {
+  /** @type {Set<any>} */
+  #earlier = new Set();
+  /** @type {any[]} */
+  #setAside = [];
+
+  /** Whatever is there already belongs to an earlier step, or to the runner. */
+  beginStep() {
+    this.#earlier = new Set(Object.values(_getActiveHandles()));
+    for (const request of Object.values(_getActiveRequests())) this.#earlier.add(request);
+  }
+
+  /**
+   * Returns "" if there is none. Work on Node's thread pool, such as hashing, cannot be seen.
+   * @param {number} hostCalls
+   */
+  describe(hostCalls) {
+    /** @param {unknown} item */
+    const isNew = (item) => !this.#earlier.has(item);
+    const timers = Object.values(getActiveResourcesInfo()).filter(
+      (kind) => kind === "Timeout" || kind === "Immediate",
+    );
+    /** @type {Map<string, number>} */
+    const counts = new Map([
+      ["timer", timers.length],
+      ["host call", hostCalls],
+      ["I/O request", Object.values(_getActiveRequests()).filter(isNew).length],
+    ]);
+    for (const handle of Object.values(_getActiveHandles()).filter(isNew)) {
+      const kind = `${handle.constructor?.name}`;
+      const name = HANDLE_NAMES[kind] ?? kind.toLowerCase();
+      // A pipe is the runner's own, or a part of a child process.
+      if (handle._handle?.constructor.name !== "Pipe")
+        counts.set(name, 1 + (counts.get(name) ?? 0));
+    }
+    return [...counts]
+      .filter(([, count]) => count > 0)
+      .map(([name, count]) => `${count} ${name}${count === 1 ? "" : /s$/.test(name) ? "es" : "s"}`)
+      .join(", ");
+  }
+
+  /** Lets the event loop run dry even though an earlier step has left, say, a server listening. */
+  setEarlierAside() {
+    this.#setAside = Object.values(_getActiveHandles()).filter((it) => this.#earlier.has(it));
+    for (const handle of this.#setAside) handle.unref?.();
+  }
+
+  endStep() {
+    for (const handle of this.#setAside.splice(0)) handle.ref?.();
+  }
+}
+
+module.exports = { PendingWork };

@@ -1,0 +1,151 @@
+// Makes a session's top-level variables last, and lets a later step declare them again.
+//
+// A `let`, a `const` or an import is compiled to a property of the global object, so every step's
+// functions use the same one. Functions, classes and `var`s must be hoisted, so they stay local to
+// their step. The global leads to the latest of those, and the earlier ones are assigned its value.
+"use strict";
+
+const { globals } = require("./realm.js");
+
+const { defineProperty, deleteProperty, getOwnPropertyDescriptor } = Reflect;
+const { is } = Object;
+
+/** @type {Map<string, Set<(value: unknown) => void>>} Each local variable that has borne a name. */
+const setters = new Map();
+/** @type {Map<string, PropertyDescriptor | undefined>} What names were before `expect`. */
+const expected = new Map();
+/** @type {unknown} */
+let lastValue;
+
+/**
+ * Makes the next assignment to each name its declaration.
+ * @param {string[]} names
+ * @param {boolean} isConstant
+ */
+function expect(names, isConstant) {
+  for (const name of Object.values(names)) {
+    const before = getOwnPropertyDescriptor(globals, name);
+    expected.set(name, before);
+    defineProperty(globals, name, {
+      get() {
+        if (before !== undefined) return before.get ? before.get.call(globals) : before.value;
+        throw new globals.ReferenceError(`Cannot access '${name}' before initialization`);
+      },
+      set(value) {
+        expected.delete(name);
+        assignLocals(name, value);
+        if (isConstant || !setters.has(name)) defineValue(name, value, !isConstant);
+        else defineAccessor(name, { get: () => value, set: (later) => (value = later) });
+      },
+      configurable: true,
+    });
+  }
+}
+
+/**
+ * At a step's start, only `var`s and functions exist. The first keep their value, as in any script;
+ * the second replace their namesakes.
+ * @param {object} locals An accessor for each of the step's own variables.
+ */
+function begin(locals) {
+  for (const { name, value, set } of initialised(locals)) {
+    if (value === undefined && Object.hasOwn(globals, name)) set(Reflect.get(globals, name));
+  }
+  share(locals);
+}
+
+/**
+ * Makes a step's own variables the session's.
+ * @param {object} locals
+ * @param {string[]} names
+ */
+function share(locals, names = Object.keys(locals)) {
+  for (const { name, value, get, set } of initialised(locals, names)) {
+    assignLocals(name, value);
+    setters.set(name, (setters.get(name) ?? new Set()).add(set));
+    defineAccessor(name, { get, set });
+  }
+}
+
+/**
+ * A declaration whose value was never worked out leaves its name as it was.
+ * @param {object} locals
+ */
+function end(locals) {
+  for (const [name, before] of expected) {
+    if (before === undefined) deleteProperty(globals, name);
+    else defineProperty(globals, name, before);
+  }
+  expected.clear();
+  share(locals);
+}
+
+/**
+ * Most bindings are still in place from the last step, and checking is quicker than defining.
+ * @param {string} name
+ * @param {unknown} value
+ */
+function setGlobal(name, value) {
+  const current = getOwnPropertyDescriptor(globals, name);
+  if (!current?.writable || !is(current.value, value)) {
+    defineProperty(globals, name, { value, writable: true, configurable: true });
+  }
+}
+
+/**
+ * Puts it in `_`, unless the program has its own.
+ * @param {unknown} value
+ */
+function keepAsLastValue(value) {
+  const current = getOwnPropertyDescriptor(globals, "_");
+  const isOurs = current === undefined || (!current.enumerable && is(current.value, lastValue));
+  if (isOurs && value !== undefined) setGlobal("_", (lastValue = value));
+}
+
+/**
+ * Yields the name, value and accessors of each variable whose declaration has been reached.
+ * @param {object} locals
+ * @param {string[]} names
+ */
+function* initialised(locals, names = Object.keys(locals)) {
+  for (const name of Object.values(names)) {
+    const { get, set } = getOwnPropertyDescriptor(locals, name) ?? {};
+    let value;
+    try {
+      value = get?.();
+    } catch {
+      continue;
+    }
+    if (get !== undefined && set !== undefined) yield { name, value, get, set };
+  }
+}
+
+/**
+ * @param {string} name
+ * @param {unknown} value
+ * @param {boolean} writable
+ */
+function defineValue(name, value, writable) {
+  defineProperty(globals, name, { value, writable, enumerable: true, configurable: true });
+}
+
+/**
+ * @param {string} name
+ * @param {{get: () => unknown, set: (value: unknown) => void}} variable
+ */
+function defineAccessor(name, { get, set }) {
+  /** @param {unknown} value */
+  const setAll = (value) => (set(value), assignLocals(name, value));
+  defineProperty(globals, name, { get, set: setAll, enumerable: true, configurable: true });
+}
+
+/**
+ * So that functions from earlier steps see the new value too.
+ * @param {string} name
+ * @param {unknown} value
+ */
+function assignLocals(name, value) {
+  for (const set of setters.get(name) ?? []) set(value);
+}
+
+module.exports = { begin, end, expect, keepAsLastValue, setGlobal, share };

@@ -1,0 +1,1 @@
+"""What programs written for Jupyter need. Nothing here is loaded until a program does need it."""

@@ -1,0 +1,87 @@
+"""Notes on what a program leaves behind that only the supervisor can see, in any language."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from runner_source import processes
+from runner_source.walk import walk
+
+_LISTED_NAMES = 5
+_ENTRIES_LOOKED_AT = 50
+# The runner's own files, and temporary ones that nobody expects to see again.
+_UNREMARKABLE = re.compile(
+    r"work-\d+|program(-\d+)?\.(py|sh)(\.folder)?|node_modules|node-compile-cache|__pycache__"
+    r"|tmp\w{8}|tmp\.\w{10}|(pymp|matplotlib|pytest-of|pip|joblib|loky|sem)[-_.].*|psm_\w+"
+)
+_POOL_HELPER = re.compile(rb"multiprocessing\.|\.loky\.")
+
+
+def on_ended_processes(tree: list[processes.Process], interpreter: int) -> str | None:
+    """Call before they are ended.
+
+    Python's forks and helpers are left to the worker, which knows the idle ones from the rest.
+    """
+    others = [process for process in tree if process.alive and process.pid != interpreter]
+    own_command = processes.read(f"/proc/{interpreter}/cmdline") if others else b""
+    commands = []
+    for process in others[:_ENTRIES_LOOKED_AT]:
+        command = processes.read(f"/proc/{process.pid}/cmdline")
+        is_pythons = command == own_command or _POOL_HELPER.search(command)
+        if command and not is_pythons and not _has_been_signalled(process.pid):
+            program, *arguments = command.decode(errors="replace").rstrip("\0").split("\0")
+            commands.append(f"`{' '.join([os.path.basename(program), *arguments]):.80}`")
+    if not commands:
+        return None
+    return f"These processes were still running, and were ended with the run: {_listed(commands)}."
+
+
+class StrayFiles:
+    """Files in a run's home and temporary folder, which unlike its working folder is not returned.
+
+    A session is told of each only once.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._told: set[str] = set()
+
+    def note(self) -> str | None:
+        names: set[str] = set()
+        with suppress(OSError):
+            names.update(islice(filter(None, self._look()), _ENTRIES_LOOKED_AT))
+        new_names, self._told = sorted(names - self._told), names
+        if not new_names:
+            return None
+        return (
+            f"Files under /tmp or the home folder do not come back: {_listed(new_names)}. "
+            "To have one returned, write it in the working folder, by a relative name."
+        )
+
+    def _look(self) -> Iterator[str | None]:
+        with os.scandir(self._folder) as entries:
+            for entry in islice(entries, _ENTRIES_LOOKED_AT):
+                if _UNREMARKABLE.fullmatch(entry.name):
+                    continue
+                if entry.is_file(follow_symlinks=False):
+                    yield entry.name
+                elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                    for inner in islice(walk(entry.path), _ENTRIES_LOOKED_AT):
+                        # An empty one may be only the place where a granted file is mounted.
+                        has_data = stat.S_ISREG(inner.status.st_mode) and inner.status.st_size
+                        yield f"{entry.name}/{inner.prefix}{inner.name}" if has_data else None
+
+
+def _has_been_signalled(pid: int) -> bool:
+    """The program has ended it, but it has not yet had the processor to die."""
+    return bool(re.search(rb"(ShdPnd|SigPnd):\s*0*[1-9a-f]", processes.read(f"/proc/{pid}/status")))
+
+
+def _listed(names: list[str]) -> str:
+    listed = ", ".join(f"{name:.200}" for name in names[:_LISTED_NAMES])
+    return listed + ", and more" * (len(names) > _LISTED_NAMES)

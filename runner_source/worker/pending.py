@@ -1,0 +1,209 @@
+"""The work that a Python program has begun and not waited for: finding it, and waiting for it.
+
+That is its tasks and timers, and what `python file` would wait for: threads and `multiprocessing`
+children that are not daemons, and the jobs of executors. An executor's own threads and processes do
+not count, since they live on between its jobs. Nor can it be shut down to find out, as Python does
+on exit, because a session's next step may use it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, NamedTuple
+
+from runner_source.worker.import_hooks import ImportHooks
+
+_LOOK_SECONDS = 0.005
+_LISTED_NAMES = 5
+_usual_thread_hook = threading.excepthook
+_invoke_callbacks = vars(Future)["_invoke_callbacks"]
+
+
+class Work(NamedTuple):
+    threads: list[threading.Thread]
+    jobs: dict[Future[Any], str]
+    processes: list[Any]
+    tasks: list[asyncio.Task[Any]]
+    timers: list[asyncio.TimerHandle]
+
+    def __bool__(self) -> bool:
+        return any(self)
+
+    def __str__(self) -> str:
+        names = [f"the thread {thread.name!r}" for thread in self.threads]
+        names += [f"the executor job {name}()" for name in self.jobs.values()]
+        names += [f"the process {process.name!r}" for process in self.processes]
+        names += [f"the task {_name_of(task.get_coro())}()" for task in self.tasks]
+        if self.timers and not self.tasks:  # A task that sleeps has one too.
+            names.append("a timer of the event loop")
+        listed = list(dict.fromkeys(names))[:_LISTED_NAMES]
+        return ", ".join(listed) + f" and {len(names) - len(listed)} more" * (names != listed)
+
+
+class PendingWork:
+    def __init__(self, hooks: ImportHooks) -> None:
+        self._jobs: dict[Future[Any], str] = {}
+        self._earlier: set[object] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        hooks.add("concurrent.futures.thread", lambda it: self._follow(it.ThreadPoolExecutor))
+        hooks.add("concurrent.futures.process", lambda it: self._follow(it.ProcessPoolExecutor))
+
+    def use(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def begin_step(self) -> None:
+        """Whatever is there already belongs to an earlier step."""
+        self._jobs.clear()
+        self._earlier = {*threading.enumerate(), *_children(), *self._tasks(), *self._timers()}
+
+    def find(self) -> Work:
+        threads = [thread for thread in threading.enumerate() if thread not in self._earlier]
+        managers = [each for each in threading.enumerate() if _manages_processes(each)]
+        pooled = [worker for each in managers for worker in list(vars(each)["processes"].values())]
+        return Work(
+            [thread for thread in threads if not (thread.daemon or _is_pooled(thread))],
+            self._jobs.copy(),
+            [
+                child
+                for child in _children()
+                if child not in self._earlier and child not in pooled and _is_at_work(child)
+            ],
+            [task for task in self._tasks() if task not in self._earlier],
+            [timer for timer in self._timers() if timer not in self._earlier],
+        )
+
+    def wait(self, seconds: float) -> None:
+        """Wait as `python file` would. Errors are left to be printed, as they are there."""
+        deadline = time.monotonic() + seconds
+        while self._is_going(self.find()) and time.monotonic() < deadline:
+            self._pause()
+
+    def linger(self, seconds: float) -> None:
+        """As `wait`, but raise the first error of the work that nothing else will see."""
+        deadline = time.monotonic() + seconds
+        errors: list[BaseException] = []
+        with self._collecting(errors):
+            while self._is_going(work := self.find()) and time.monotonic() < deadline:
+                self._pause()
+                errors += self._errors_in(work)
+                if errors:
+                    break
+        if errors:
+            raise errors[0]
+
+    def _is_going(self, work: Work) -> bool:
+        """Work can pass from one kind to another during a look, so it takes two to find none."""
+        return bool(work or self.find())
+
+    def _pause(self, seconds: float = _LOOK_SECONDS) -> None:
+        if self._loop is None or self._loop.is_closed() or self._loop.is_running():
+            time.sleep(seconds)
+        else:
+            self._loop.run_until_complete(asyncio.sleep(seconds))
+
+    def _errors_in(self, work: Work) -> Iterator[BaseException]:
+        """Look at the work that was pending before a pause."""
+        for process in work.processes:
+            if process.exitcode:
+                problem = f"the process {process.name!r} exited with status {process.exitcode}"
+                yield ChildProcessError(problem)
+        if any(task.done() for task in work.tasks):
+            self._pause(0)  # so that whatever awaits one of them has had its turn
+        for task in work.tasks:
+            if getattr(task, "_log_traceback", False) and (error := task.exception()):
+                yield error
+        if not (work.threads or work.tasks):  # which could yet ask a job for its error
+            for job in work.jobs:
+                is_unwatched = job.done() and not (job.cancelled() or vars(job)["_done_callbacks"])
+                if is_unwatched and (error := job.exception()):
+                    yield error
+
+    @contextmanager
+    def _collecting(self, errors: list[BaseException]) -> Iterator[None]:
+        """Take the errors that would only be printed, unless the program handles them itself."""
+
+        def on_thread_error(report: threading.ExceptHookArgs) -> None:
+            if report.thread is None or report.thread.daemon or report.thread in self._earlier:
+                _usual_thread_hook(report)
+            elif report.exc_value is not None and not isinstance(report.exc_value, SystemExit):
+                errors.append(report.exc_value)
+
+        def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+            if "exception" in context:
+                errors.append(context["exception"])
+            else:
+                loop.default_exception_handler(context)
+
+        loop = self._loop
+        if threading.excepthook is _usual_thread_hook:
+            threading.excepthook = on_thread_error
+        if loop is not None and loop.get_exception_handler() is None:
+            loop.set_exception_handler(on_loop_error)
+        try:
+            yield
+        finally:
+            if threading.excepthook is on_thread_error:
+                threading.excepthook = _usual_thread_hook
+            if loop is not None and loop.get_exception_handler() is on_loop_error:
+                loop.set_exception_handler(None)
+
+    def _tasks(self) -> list[asyncio.Task[Any]]:
+        """Not those with which the loop closes a generator: they have no code of their own."""
+        if self._loop is None or self._loop.is_closed():
+            return []
+        tasks = asyncio.all_tasks(self._loop)
+        return [task for task in tasks if hasattr(task.get_coro(), "cr_code")]
+
+    def _timers(self) -> list[asyncio.TimerHandle]:
+        return [timer for timer in getattr(self._loop, "_scheduled", ()) if not timer.cancelled()]
+
+    def _follow(self, executor_class: Any) -> None:
+        """A job is pending from its `submit` until its future's callbacks have been called."""
+        submit, jobs = executor_class.submit, self._jobs
+
+        @wraps(submit)
+        def submit_and_follow(executor: object, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            future = submit(executor, function, *args, **kwargs)
+            jobs[future] = _name_of(function)
+            if future.done():
+                jobs.pop(future, None)
+            return future
+
+        def invoke_and_forget(future: Future[Any]) -> None:
+            try:
+                _invoke_callbacks(future)
+            finally:
+                jobs.pop(future, None)
+
+        executor_class.submit = submit_and_follow
+        Future._invoke_callbacks = invoke_and_forget  # type: ignore[attr-defined]
+
+
+def _children() -> list[Any]:
+    return list(getattr(sys.modules.get("multiprocessing.process"), "_children", ()))
+
+
+def _is_at_work(process: Any) -> bool:
+    is_a_managers_server = "Manager-" in process.name
+    return not (process.daemon or is_a_managers_server) and process.exitcode is None
+
+
+def _manages_processes(thread: threading.Thread) -> bool:
+    """By its name, which joblib's pools share with the standard library's."""
+    return type(thread).__name__.endswith("ExecutorManagerThread")
+
+
+def _is_pooled(thread: threading.Thread) -> bool:
+    pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+    return thread in pooled or _manages_processes(thread)
+
+
+def _name_of(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
