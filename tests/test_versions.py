@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import functools
 import os
+import re
 import subprocess
 import threading
 from pathlib import Path
@@ -12,7 +13,8 @@ import pytest
 
 from remote_runtime import AbortSignal
 from remote_runtime.providers.local import LocalProvider, visibility
-from tests import test_programs
+from tests import test_habits, test_programs
+from tests.runtime import test_pending_work
 from tests.support.node import needs_node
 
 PYTHONS, NODES = "REMOTE_RUNTIME_TEST_PYTHONS", "REMOTE_RUNTIME_TEST_NODES"
@@ -135,6 +137,25 @@ async def test_the_ordinary_programs(interpreter, runtime, language):
         if case["language"] == language and interpreter.can_run(case)
     ]
     assert await test_programs.failures_among(cases, runtime) == {}
+
+
+@on_each
+async def test_the_habits_that_need_no_package(interpreter, runtime):
+    for case in test_habits.CASES:
+        needs_package = re.search("pandas|matplotlib|PIL|IPython|plotly", case.get("program", ""))
+        if case["language"] == LANGUAGES[interpreter.variable] and not needs_package:
+            await test_habits.test_habit(runtime, case)
+
+
+@on_each
+async def test_pending_work_is_found(interpreter, runtime):
+    """Finding it rests on parts of each interpreter that are not public."""
+    language = LANGUAGES[interpreter.variable]
+    # Later Pythons start a child by importing the program, which these are not written for.
+    start = "import multiprocessing; multiprocessing.set_start_method('fork')\n"
+    for code in test_pending_work.FINISHING[language]:
+        code = start * (language == "python") + code
+        await test_pending_work.test_a_program_with_no_value_lingers(runtime, language, code, False)
 
 
 @on_each

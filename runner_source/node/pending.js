@@ -6,18 +6,28 @@ const { _getActiveHandles, _getActiveRequests, getActiveResourcesInfo } = /** @t
 );
 
 /** @type {Record<string, string>} */
-const HANDLE_NAMES = { ChildProcess: "child process", MessagePort: "worker thread" };
+const HANDLE_NAMES = { ChildProcess: "child process", MessagePort: "message port" };
 
 class PendingWork {
   /** @type {Set<any>} */
   #earlier = new Set();
   /** @type {any[]} */
   #setAside = [];
+  /** @type {Set<import("node:worker_threads").Worker>} Node does not list them as handles. */
+  #threads = new Set();
+
+  constructor() {
+    process.on("worker", (thread) => {
+      this.#threads.add(thread);
+      thread.once("exit", () => this.#threads.delete(thread));
+    });
+  }
 
   /** Whatever is there already belongs to an earlier step, or to the runner. */
   beginStep() {
     this.#earlier = new Set(Object.values(_getActiveHandles()));
     for (const request of Object.values(_getActiveRequests())) this.#earlier.add(request);
+    for (const thread of this.#threads) this.#earlier.add(thread);
   }
 
   /**
@@ -34,6 +44,7 @@ class PendingWork {
     const counts = new Map([
       ["timer", timers.length],
       ["host call", hostCalls],
+      ["worker thread", [...this.#threads].filter(isNew).length],
       ["I/O request", Object.values(_getActiveRequests()).filter(isNew).length],
     ]);
     for (const handle of Object.values(_getActiveHandles()).filter(isNew)) {
@@ -52,6 +63,7 @@ class PendingWork {
   /** Lets the event loop run dry even though an earlier step has left, say, a server listening. */
   setEarlierAside() {
     this.#setAside = Object.values(_getActiveHandles()).filter((it) => this.#earlier.has(it));
+    this.#setAside.push(...[...this.#threads].filter((it) => this.#earlier.has(it)));
     for (const handle of this.#setAside) handle.unref?.();
   }
 

@@ -211,8 +211,8 @@ class Worker {
     const seconds = Math.max(0, Math.min(run.program.linger_seconds, leftSeconds));
     const work = this.#pending.describe(this.#stubs.waitingCalls);
     if (work) this.#link.send(Kind.LINGERING, [encodeText(work)]);
-    const why = `After ${+seconds.toPrecision(3)} s of lingering (linger_seconds), time was up`;
-    const giveUp = () => this.#finish(byExitCode, { why });
+    const when = `the run ended, after up to ${+seconds.toPrecision(3)} s (linger_seconds)`;
+    const giveUp = () => this.#finish(byExitCode, { when });
     if (seconds === 0) return giveUp();
     run.lingering = setTimeout(giveUp, Math.min(1000 * seconds, LONGEST_TIMER_MILLISECONDS));
     run.lingering.unref();
@@ -223,7 +223,7 @@ class Worker {
       const message = "the program awaits a promise that nothing is left to settle";
       this.#finish(() => failure({ kind: "exception", message, exit_code: 1 }));
     } else if (!this.#endsByExiting) {
-      this.#finish(byExitCode, { why: null });
+      this.#finish(byExitCode, { when: null });
     }
   }
 
@@ -262,13 +262,14 @@ class Worker {
 
   /**
    * @param {() => LastMessage} lastMessage
-   * @param {{exiting?: boolean, why?: string | null}} how `why` any pending work is cut off.
+   * @param {{exiting?: boolean, when?: string | null}} how `when` is for the note on pending
+   *   work. Null means that there is known to be none.
    */
-  #finish(lastMessage, { exiting = false, why } = {}) {
+  #finish(lastMessage, { exiting = false, when = "the program ended" } = {}) {
     const run = this.#run;
     if (run === null) return;
     const [kind, body] = lastMessage();
-    if (why !== null) this.#notePendingWork(run, why ?? reasonFor(kind, body));
+    if (when !== null) this.#notePendingWork(run, when);
     this.#run = null;
     this.#stubs.end();
     clearTimeout(run.lingering);
@@ -285,13 +286,15 @@ class Worker {
 
   /**
    * @param {Run} run
-   * @param {string} why
+   * @param {string} when
    */
-  #notePendingWork(run, why) {
+  #notePendingWork(run, when) {
     const { waitingCalls } = this.#stubs;
     const work = this.#pending.describe(waitingCalls);
-    const fate = run.program.in_session ? "ended, or paused if it is I/O" : "cut off";
-    if (work) this.#link.note(`${why}, so this pending work was ${fate}: ${work}. Await it.`);
+    const fate = run.program.in_session
+      ? "I/O is paused until the next run, and the rest was cut off"
+      : "It was cut off; await it";
+    if (work) this.#link.note(`This work was unfinished when ${when}: ${work}. ${fate}.`);
     if (waitingCalls > 0 && run.isOver) {
       this.#warn("Warning: the program ended without awaiting some calls to the host.\n");
     }
@@ -300,15 +303,6 @@ class Worker {
 
 function byExitCode() {
   return exited(Number(process.exitCode ?? 0));
-}
-
-/**
- * @param {number} kind
- * @param {Uint8Array[]} body
- */
-function reasonFor(kind, body) {
-  if (kind === Kind.FAILURE) return "The run failed";
-  return body.length > 0 ? "The program gave a value" : "The program was stopped";
 }
 
 /**

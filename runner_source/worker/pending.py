@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple
 
+from runner_source.worker.abandoned import AbandonedWork
 from runner_source.worker.import_hooks import ImportHooks
 
 _LOOK_SECONDS = 0.005
@@ -36,32 +37,28 @@ class Work(NamedTuple):
     def __bool__(self) -> bool:
         return any(self)
 
-    def __str__(self) -> str:
+    def names(self) -> list[str]:
         names = [f"the thread {thread.name!r}" for thread in self.threads]
         names += [f"the executor job {name}()" for name in self.jobs.values()]
         names += [f"the process {process.name!r}" for process in self.processes]
         names += [f"the task {_name_of(task.get_coro())}()" for task in self.tasks]
         if self.timers and not self.tasks:  # A task that sleeps has one too.
             names.append("a timer of the event loop")
-        listed = list(dict.fromkeys(names))[:_LISTED_NAMES]
-        return ", ".join(listed) + f" and {len(names) - len(listed)} more" * (names != listed)
+        return names
 
 
 class PendingWork:
     def __init__(self, hooks: ImportHooks) -> None:
         self._jobs: dict[Future[Any], str] = {}
         self._earlier: set[object] = set()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._abandoned = AbandonedWork()
         hooks.add("concurrent.futures.thread", lambda it: self._follow(it.ThreadPoolExecutor))
         hooks.add("concurrent.futures.process", lambda it: self._follow(it.ProcessPoolExecutor))
-
-    def use(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
 
     def begin_step(self) -> None:
         """Whatever is there already belongs to an earlier step."""
         self._jobs.clear()
-        self._earlier = {*threading.enumerate(), *_children(), *self._tasks(), *self._timers()}
+        self._earlier = {*threading.enumerate(), *_children(), *_tasks(), *_timers()}
 
     def find(self) -> Work:
         threads = [thread for thread in threading.enumerate() if thread not in self._earlier]
@@ -75,9 +72,18 @@ class PendingWork:
                 for child in _children()
                 if child not in self._earlier and child not in pooled and _is_at_work(child)
             ],
-            [task for task in self._tasks() if task not in self._earlier],
-            [timer for timer in self._timers() if timer not in self._earlier],
+            [task for task in _tasks() if task not in self._earlier],
+            [timer for timer in _timers() if timer not in self._earlier],
         )
+
+    def describe(self) -> str:
+        """Return "" if there is none."""
+        return _listed(self.find().names())
+
+    def describe_at_the_end(self) -> str:
+        """As `describe`, with the work that is never waited for."""
+        names = self.find().names() + self._abandoned.take_names(self._earlier, _children())
+        return _listed(names)
 
     def wait(self, seconds: float) -> None:
         """Wait as `python file` would. Errors are left to be printed, as they are there."""
@@ -103,10 +109,10 @@ class PendingWork:
         return bool(work or self.find())
 
     def _pause(self, seconds: float = _LOOK_SECONDS) -> None:
-        if self._loop is None or self._loop.is_closed() or self._loop.is_running():
+        if (loop := _idle_loop()) is None:
             time.sleep(seconds)
         else:
-            self._loop.run_until_complete(asyncio.sleep(seconds))
+            loop.run_until_complete(asyncio.sleep(seconds))
 
     def _errors_in(self, work: Work) -> Iterator[BaseException]:
         """Look at the work that was pending before a pause."""
@@ -141,7 +147,7 @@ class PendingWork:
             else:
                 loop.default_exception_handler(context)
 
-        loop = self._loop
+        loop = _idle_loop()
         if threading.excepthook is _usual_thread_hook:
             threading.excepthook = on_thread_error
         if loop is not None and loop.get_exception_handler() is None:
@@ -153,16 +159,6 @@ class PendingWork:
                 threading.excepthook = _usual_thread_hook
             if loop is not None and loop.get_exception_handler() is on_loop_error:
                 loop.set_exception_handler(None)
-
-    def _tasks(self) -> list[asyncio.Task[Any]]:
-        """Not those with which the loop closes a generator: they have no code of their own."""
-        if self._loop is None or self._loop.is_closed():
-            return []
-        tasks = asyncio.all_tasks(self._loop)
-        return [task for task in tasks if hasattr(task.get_coro(), "cr_code")]
-
-    def _timers(self) -> list[asyncio.TimerHandle]:
-        return [timer for timer in getattr(self._loop, "_scheduled", ()) if not timer.cancelled()]
 
     def _follow(self, executor_class: Any) -> None:
         """A job is pending from its `submit` until its future's callbacks have been called."""
@@ -186,6 +182,23 @@ class PendingWork:
         Future._invoke_callbacks = invoke_and_forget  # type: ignore[attr-defined]
 
 
+def _idle_loop() -> asyncio.AbstractEventLoop | None:
+    """The main thread's event loop, whoever set it. `get_event_loop` could make one, or warn."""
+    policy = getattr(asyncio.events, "_event_loop_policy", None)
+    loop = getattr(getattr(policy, "_local", None), "_loop", None)
+    return None if loop is None or loop.is_closed() or loop.is_running() else loop
+
+
+def _tasks() -> list[asyncio.Task[Any]]:
+    """Not those with which the loop closes a generator: they have no code of their own."""
+    tasks = asyncio.all_tasks(loop) if (loop := _idle_loop()) else ()
+    return [task for task in tasks if hasattr(task.get_coro(), "cr_code")]
+
+
+def _timers() -> list[asyncio.TimerHandle]:
+    return [timer for timer in getattr(_idle_loop(), "_scheduled", ()) if not timer.cancelled()]
+
+
 def _children() -> list[Any]:
     return list(getattr(sys.modules.get("multiprocessing.process"), "_children", ()))
 
@@ -203,6 +216,11 @@ def _manages_processes(thread: threading.Thread) -> bool:
 def _is_pooled(thread: threading.Thread) -> bool:
     pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
     return thread in pooled or _manages_processes(thread)
+
+
+def _listed(names: list[str]) -> str:
+    listed = list(dict.fromkeys(names))[:_LISTED_NAMES]
+    return ", ".join(listed) + f" and {len(names) - len(listed)} more" * (names != listed)
 
 
 def _name_of(function: object) -> str:

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from remote_runtime.protocol.messages import MessageKind, Program, note_body
-from runner_source.worker import interrupts, leftovers, tracebacks
+from runner_source.worker import interrupts, leftovers, streams, tracebacks
 from runner_source.worker.compiler import Compiled, Compiler
 from runner_source.worker.conclusion import Conclusion, Outcome, error_message, exit_status
 from runner_source.worker.display import Display
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from runner_source.notebook.magics import Magics
 
 _UNWINDING_TURNS = 10
+_RUNNER_FRAMES = 25
+"""No fewer than are beneath a program. They must not use up a script's recursion limit."""
 _ENDING_SECONDS = 0.25
 """Lingering stops this long before the wall limit, to leave time for files and charts."""
 
@@ -60,11 +62,13 @@ class Python:
         folder = os.path.dirname(path)
         busy_before = leftovers.busy_threads(folder) if program.in_session else set()
 
-        message = self._run_to_conclusion(program, path)
         if program.mode == "script":
-            self._wait_as_python_would(program)
-        elif work := self._pending.find():
-            message = self._end_pending_work(str(work), message, program, deadline)
+            with streams.buffering_lines():
+                message = self._run_to_conclusion(program, path)
+                self._wait_as_python_would(program)
+        else:
+            message = self._run_to_conclusion(program, path)
+            message = self._end_pending_work(message, program, deadline)
         self._display.charts.finish()
         if program.in_session:
             self._cancel_tasks()
@@ -95,9 +99,7 @@ class Python:
             return error_message(error.with_traceback(None))
         if compiled.has_magics:
             self._install_magics()
-        recursion_limit = sys.getrecursionlimit()
-        outcome = self._execute(compiled)
-        sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
+        outcome = self._execute(compiled, program.mode == "script")
         if self._link.is_inherited:
             self._exit_forked_child(outcome.error)
         if self._magics is not None:
@@ -115,8 +117,12 @@ class Python:
             self._link.send(MessageKind.IDLE_NOTE, [note_body(note)])
         return message
 
-    def _execute(self, compiled: Compiled) -> Outcome:
+    def _execute(self, compiled: Compiled, is_script: bool) -> Outcome:
         evaluation = _evaluate(compiled, vars(self._main))
+        recursion_limit = sys.getrecursionlimit()
+        script_limit = recursion_limit + _RUNNER_FRAMES
+        if is_script:
+            sys.setrecursionlimit(script_limit)
         try:
             with interrupts.Allowed(True):
                 if any(code and code.co_flags & CO_COROUTINE for code in compiled[:2]):
@@ -125,6 +131,9 @@ class Python:
         except BaseException as error:  # It was interrupted, or a task called `sys.exit`.
             return Outcome(error=error)
         finally:
+            # The program may have lowered it too far for the runner's own work.
+            if sys.getrecursionlimit() <= script_limit:
+                sys.setrecursionlimit(recursion_limit)
             for name in compiled.hidden_names:
                 vars(self._main).pop(name, None)
 
@@ -133,7 +142,6 @@ class Python:
         # for each step, while a session's queues and clients belong to the loop that made them.
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
-            self._pending.use(self._loop)
         asyncio.set_event_loop(self._loop)
         return self._loop.run_until_complete(evaluation)
 
@@ -166,23 +174,25 @@ class Python:
                 self._pending.wait(float("inf"))
 
     def _end_pending_work(
-        self, work: str, message: LastMessage, program: Program, deadline: float
+        self, message: LastMessage, program: Program, deadline: float
     ) -> LastMessage:
         """Give it time if the program has no value, and name whatever is then cut off."""
-        why = "The program gave a value" if message[0] == MessageKind.RESULT else "The run failed"
-        if message is NO_VALUE and not interrupts.has_fired():
+        when = "the program ended"
+        if (
+            message is NO_VALUE
+            and not interrupts.has_fired()
+            and (work := self._pending.describe())
+        ):
             seconds = min(program.linger_seconds, deadline - _ENDING_SECONDS - time.monotonic())
-            why = f"After {max(0, seconds):.3g} s of lingering (linger_seconds), time was up"
             try:
                 self._linger(work, seconds)
+                when = f"the run ended, after up to {max(0, seconds):.3g} s (linger_seconds)"
             except BaseException as error:
-                if not interrupts.has_fired():
-                    message, why = error_message(error), "The run failed"
-        if left := self._pending.find():
-            fate = "ended, or paused if it is on a thread" if program.in_session else "cut off"
-            self._link.note(
-                f"{why}, so this pending work was {fate}: {left}. Join it, or await it."
-            )
+                message = message if interrupts.has_fired() else error_message(error)
+        if left := self._pending.describe_at_the_end():
+            fate = "A thread is paused until the next run, and the rest was cut off"
+            fate = fate if program.in_session else "It was cut off; join it, or await it"
+            self._link.note(f"This work was unfinished when {when}: {left}. {fate}.")
         return message
 
     def _linger(self, work: str, seconds: float) -> None:

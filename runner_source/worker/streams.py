@@ -10,6 +10,8 @@ import io
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fcntl import ioctl
 from termios import FIONREAD
 from time import sleep
@@ -41,6 +43,22 @@ class _Stream(io.FileIO):
                 sleep(0.00005)
         except (OSError, ValueError):  # the program has closed or replaced it
             return
+
+
+@contextmanager
+def buffering_lines() -> Iterator[None]:
+    """Write whole lines, as to a terminal. Unbuffered, one `print` can be many system calls."""
+    stdout: Any = sys.__stdout__
+    _set_line_buffering(stdout, True)
+    try:
+        yield
+    finally:
+        _set_line_buffering(stdout, False)
+
+
+def _set_line_buffering(stream: io.TextIOWrapper, is_on: bool) -> None:
+    with suppress(OSError, ValueError, AttributeError):  # The program may have closed it.
+        stream.reconfigure(line_buffering=is_on, write_through=not is_on)
 
 
 def replace_stdin(data: bytes | None, folder: str) -> None:

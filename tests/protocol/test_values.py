@@ -130,6 +130,17 @@ CONVERSIONS = [
         [{"n": 1, "x": 0.5, "at": None}, {"n": 2, "x": None, "at": "2031-05-06T00:00:00"}],
     ),
     (pandas.DataFrame({"k": ["a", "a"], "n": [1, 2]}).groupby("k").sum(), [{"k": "a", "n": 3}]),
+    (
+        pandas.DataFrame([[1, 2, 3, 4, 5]], columns=["a", "a", "a.1", 0, "0"]),
+        [{"a": 1, "a.2": 2, "a.1": 3, "0": 4, "0.1": 5}],
+    ),
+    (
+        pandas.DataFrame({"n": [3]}, pandas.MultiIndex.from_tuples([(1, 2)], names=["at", "at"])),
+        [{"at": 1, "at.1": 2, "n": 3}],
+    ),
+    (numpy.timedelta64(10**18, "ns"), f"{10**18} nanoseconds"),
+    (numpy.array(-(10**17), "m8[us]"), f"-{10**17} microseconds"),
+    (numpy.array([[10**12, "NaT"]], "m8[ms]"), [[f"{10**12} milliseconds", "NaT"]]),
 ]
 
 
@@ -156,10 +167,9 @@ def cycle():
         (nested(201), "nested over 200 levels"),
         ([10**4300], "over 4300 digits"),
         ({1: 0, "1": 0}, "collide as '1'"),
-        (pandas.DataFrame([[1, 2]], columns=["a", "a"]), "collide as 'a'"),
         ({(1, 2): 0}, "key of type tuple"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_refusal_names_the_path_and_the_type(value, message):
     with pytest.raises(UncarryableError, match=re.escape(message)):

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import threading
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -250,8 +251,14 @@ async def test_a_worker_that_dies_or_wakes_while_idle_is_reported(local, wake):
     async with local.session() as session:
         await values(session, "x = 1")
         worker = await parked_worker()
-        worker.resume() if wake else worker.kill()
-        psutil.wait_procs([worker])
+
+        def is_gone():
+            # If it is woken before the supervisor has seen it stop, it is simply stopped again.
+            with suppress(psutil.NoSuchProcess):
+                worker.resume() if wake else worker.kill()
+            return not worker.is_running()
+
+        assert await asyncio.to_thread(eventually, is_gone)
         result = await session.run("x")
         assert (result.ok, result.state_lost, result.files_lost) == (False, True, False)
         assert (await session.run("1")).ok

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from remote_runtime.languages.typescript import (
+    Options,
     SourceError,
     compile_at_once,
     compile_program,
@@ -117,7 +118,7 @@ def test_a_source_that_overflows_the_parsers_stack_spares_the_host():
 
 def test_a_parse_stops_when_its_time_is_spent():
     with pytest.raises(SourceError, match="too long"):
-        translate("a" + "\n//\n" * 20_000 + ".b", cpu_seconds=0.05)
+        translate("a" + "\n//\n" * 20_000 + ".b", Options(), cpu_seconds=0.05)
 
 
 def test_threads_do_not_disturb_each_other():

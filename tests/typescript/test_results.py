@@ -48,7 +48,7 @@ def run(source):
         ("(function () { return 1 });", 1),
         ("async function () { return 1 }", 1),
         ("function a() { return 1 }\nfunction b() { return 2 }", None),
-        ("const a = 1; () => a", None),
+        ("const a = 1; () => a", 1),
         ("export default 1 + 1", 2),
         ("export default { a: 1 } as const;\n5", {"a": 1}),
         ("export default () => late\nconst late = 3 // end", 3),

@@ -112,9 +112,10 @@ class HostRun:
 
     @property
     def did_nothing(self) -> bool:
-        """It succeeded, with no value, output, file or call."""
+        """It succeeded, with no value, output, file or call, and nothing to remark on."""
         assert self.ending is not None
-        has_effects = self._logs or self.displays.all or self.returned.files or self._last_call_id
+        shown = self._logs or self.displays.all or self.notes.as_list()
+        has_effects = shown or self.returned.files or self._last_call_id
         return self.ending.value is None and self.ending.failure is None and not has_effects
 
     @property

@@ -1,0 +1,70 @@
+"""Work that Python itself would not wait for. A run does not either, but it names it in a note."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from types import CoroutineType
+from typing import Any
+
+from runner_source import processes
+
+
+class AbandonedWork:
+    def __init__(self) -> None:
+        self._coroutines: dict[str, None] = {}
+        self._has_forked = False
+        os.register_at_fork(after_in_parent=self._on_fork)
+        vars(warnings)["_warn_unawaited_coroutine"] = self._on_unawaited
+
+    def take_names(self, earlier: Collection[object], children: list[Any]) -> list[str]:
+        """`children` are those of `multiprocessing`, and `earlier` is not this step's."""
+        names = [f"the coroutine {name}(), which was never awaited" for name in self._coroutines]
+        for thread in threading.enumerate():
+            if thread.daemon and thread not in earlier:
+                names += _names_for_daemon(thread)
+        names += [
+            f"the daemon process {child.name!r}"
+            for child in children
+            if child.daemon and child not in earlier and "PoolWorker" not in child.name
+            if child.exitcode is None
+        ]
+        if self._has_forked and any(_forks(but={child.pid for child in children})):
+            names.append("a child process")
+        self._coroutines.clear()
+        self._has_forked = False
+        return names
+
+    def _on_fork(self) -> None:
+        self._has_forked = True
+
+    def _on_unawaited(self, coroutine: CoroutineType[Any, Any, Any]) -> None:
+        """Python calls this to give its warning, which many programs turn off."""
+        self._coroutines[coroutine.__qualname__] = None
+        message = f"coroutine '{coroutine.__qualname__}' was never awaited"
+        warnings.warn(message, RuntimeWarning, stacklevel=2, source=coroutine)
+
+
+def _names_for_daemon(thread: threading.Thread) -> list[str]:
+    """A library's own threads are no news, unless one is collecting the results of a pool."""
+    target, arguments = vars(thread).get("_target"), vars(thread).get("_args", ())
+    if getattr(target, "__name__", "") == "_handle_results":
+        return ["the jobs of a multiprocessing pool"] if arguments and arguments[-1] else []
+    module = sys.modules.get(getattr(target, "__module__", None) or type(thread).__module__)
+    path = getattr(module, "__file__", None) or ""
+    is_a_librarys = "-packages/" in path or "/multiprocessing/" in path
+    return [] if is_a_librarys else [f"the daemon thread {thread.name!r}"]
+
+
+def _forks(but: set[int]) -> Iterator[int]:
+    """The children that are still this program. The supervisor names those that became another."""
+    own_command = processes.read("/proc/self/cmdline")
+    for pid in set(processes.children(os.getpid())) - but:
+        with suppress(ChildProcessError):
+            is_alive = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+            if is_alive and processes.read(f"/proc/{pid}/cmdline") in (own_command, b""):
+                yield pid
