@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import ast
 import getopt
 import os
 import re
+import resource
 import shlex
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\$\$|(?<!\$)\{([^{}]+)\}|\$([A-Za-z_][\w.]*\w|[A-Za-z_])")
-_TIMEIT_OPTION = re.compile(r"-(?:([nrp]) ?(\d+)|([qo]))\s*")
+from runner_source.notebook.syntax import translate
+
+_PLACEHOLDER = re.compile(
+    r"'|\{\{|\}\}|\$\$|(?<!\$)\{(?P<expression>[^{}]+)\}|\$(?P<name>[A-Za-z_]\w*(?:\.\w+)*)"
+)
+_TIMEIT_OPTION = re.compile(r"-(?:([nrp]) ?(\d+)|[qo]+)(?:\s+|$)")
 _UNITS = (("s", 1.0), ("ms", 1e-3), ("μs", 1e-6), ("ns", 1e-9))
 _TIMEIT_RUNS = 7
+_TIMED = "<timed>"
 
 
 class UsageError(Exception):
@@ -34,6 +42,10 @@ class Lines(list[str]):
     n = property("\n".join)
     s = property(" ".join)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Nothing could import this class, so it is pickled as a list."""
+        return list, (self[:],)
+
 
 class Timings(NamedTuple):
     """What `%timeit -o` gives. The times are seconds for one loop."""
@@ -45,6 +57,13 @@ class Timings(NamedTuple):
     loops: int
     repeat: int
     timings: list[float]
+
+    def __repr__(self) -> str:
+        runs, loops = self.repeat, self.loops
+        return (
+            f"{_duration(self.average)} ± {_duration(self.stdev)} per loop (mean ± std. dev. of "
+            f"{runs} run{'s' * (runs != 1)}, {loops:,} loop{'s' * (loops != 1)} each)"
+        )
 
 
 class Magics:
@@ -68,24 +87,27 @@ class Magics:
         return Lines(self._run(_expand(command), stdout=subprocess.PIPE).splitlines())
 
     def bash(self, arguments: str, script: str) -> None:
-        if arguments not in ("", "--no-raise-error"):
-            raise UsageError("%%bash takes no option here but --no-raise-error")
-        # A command that reads its input would swallow the rest of a script that came on stdin.
-        status = subprocess.run([_shell(), "-c", script]).returncode
-        if status and not arguments:
+        usage = "%%bash takes only `--no-raise-error` and `-s ARGUMENTS`"
+        options, words = _options(_expand(arguments), "s", "no-raise-error", usage)
+        # As an argument, a script could not be long. On stdin, its own commands could swallow it.
+        with tempfile.NamedTemporaryFile(prefix="bash-") as file:
+            file.write(script.encode())
+            file.flush()
+            status = subprocess.run([_shell(), file.name, *words]).returncode
+        if status and "--no-raise-error" not in options:
             raise subprocess.CalledProcessError(status, "%%bash")
 
     def matplotlib(self, _: str) -> None:
         """Figures are always shown inline."""
 
     def cd(self, arguments: str) -> None:
-        text = _expand(arguments)
-        is_quiet, target = text.split()[:1] == ["-q"], text.removeprefix("-q").strip().strip("'\"")
+        options, words = _options(_expand(arguments), "q", "quiet", "write `%cd FOLDER`")
+        target = " ".join(words)
         target = {"": self._work_folder, "-": self._previous_folder}.get(target, target)
         before = os.getcwd()
         os.chdir(os.path.expanduser(target))
         self._previous_folder, os.environ["PWD"] = before, os.getcwd()
-        if not is_quiet:
+        if not options:
             print(os.getcwd())
 
     def env(self, arguments: str) -> dict[str, str] | str | None:
@@ -102,10 +124,11 @@ class Magics:
         return os.environ[name]
 
     def writefile(self, arguments: str, text: str) -> None:
-        try:
-            options, (name,) = getopt.gnu_getopt(shlex.split(_expand(arguments)), "a", ["append"])
-        except (getopt.GetoptError, ValueError):
-            raise UsageError("write `%%writefile NAME` or `%%writefile -a NAME`") from None
+        usage = "write `%%writefile NAME` or `%%writefile -a NAME`"
+        options, words = _options(_expand(arguments), "a", "append", usage)
+        if len(words) != 1:
+            raise UsageError(usage)
+        name = words[0]
         path = os.path.expanduser(name)
         action = "Appending to" if options else "Overwriting"
         print(action if os.path.exists(path) else "Writing", name)
@@ -114,14 +137,20 @@ class Magics:
 
     def time(self, statement: str) -> object:
         caller = sys._getframe(1)
-        try:
-            code = compile(statement, "<timed>", "eval", dont_inherit=True)
-        except SyntaxError:
-            code = None
-        code = code or compile(statement, "<timed>", "exec", dont_inherit=True)
+        tree = ast.parse(_as_python(statement, caller.f_lineno), _TIMED)
+        last = tree.body[-1] if tree.body and not statement.endswith(";") else None
+        value: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
+        if isinstance(last, ast.Expr):
+            value, tree.body = last.value, tree.body[:-1]
+        body = compile(tree, _TIMED, "exec", dont_inherit=True)
+        expression = compile(ast.Expression(value), _TIMED, "eval", dont_inherit=True)
+        outer, inner = caller.f_globals, caller.f_locals
+        # A comprehension in the statement would not see a function's variables otherwise.
+        scopes = outer if inner is outer else {**outer, **inner}, inner
         stopwatch = _Stopwatch()
         try:
-            return eval(code, caller.f_globals, caller.f_locals)
+            exec(body, *scopes)
+            return eval(expression, *scopes)
         finally:
             stopwatch.report()
 
@@ -131,20 +160,19 @@ class Magics:
     def timeit(self, arguments: str, cell: str | None = None) -> Timings | None:
         options: dict[str, int] = {}
         while option := _TIMEIT_OPTION.match(arguments):
-            options[option[1] or option[3]] = int(option[2] or 1)
+            options.update(dict.fromkeys(option[1] or option[0], int(option[2] or 1)))
             arguments = arguments[option.end() :]
         caller = sys._getframe(1)
-        setup, statement = ("", arguments) if cell is None else (arguments, textwrap.dedent(cell))
+        setup, statement = "", _as_python(arguments, caller.f_lineno)
+        if cell is not None:
+            setup, statement = statement, _as_python(textwrap.dedent(cell), caller.f_lineno + 1)
         timer = timeit.Timer(statement, setup, globals={**caller.f_globals, **caller.f_locals})
         loops, runs = options.get("n") or timer.autorange()[0], options.get("r") or _TIMEIT_RUNS
         each = [seconds / loops for seconds in timer.repeat(runs, loops)]
         mean, spread = statistics.fmean(each), statistics.pstdev(each)
-        if "q" not in options:
-            print(
-                f"{_duration(mean)} ± {_duration(spread)} per loop (mean ± std. dev. of "
-                f"{runs} run{'s' * (runs != 1)}, {loops:,} loop{'s' * (loops != 1)} each)"
-            )
         timings = Timings(mean, spread, min(each), max(each), loops, runs, each)
+        if "q" not in options:
+            print(timings)
         return timings if "o" in options else None
 
     def _run(self, command: str, stdout: int | None) -> str:
@@ -159,11 +187,14 @@ class Magics:
 
 class _Stopwatch:
     def __init__(self) -> None:
-        self._began, self._times = time.perf_counter(), os.times()
+        self._began = self._read()
+
+    def _read(self) -> tuple[float, float, float]:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return time.perf_counter(), usage.ru_utime, usage.ru_stime
 
     def report(self) -> None:
-        wall, times = time.perf_counter() - self._began, os.times()
-        user, system = times.user - self._times.user, times.system - self._times.system
+        wall, user, system = (now - then for now, then in zip(self._read(), self._began))
         user_text, system_text, total_text = map(_duration, (user, system, user + system))
         print(f"CPU times: user {user_text}, sys: {system_text}, total: {total_text}")
         print(f"Wall time: {_duration(wall)}")
@@ -172,16 +203,18 @@ class _Stopwatch:
 def _expand(text: str) -> str:
     """Fill in `{expression}` and `$name` from the program. What it lacks is left for the shell."""
     caller = sys._getframe(2)
+    names, is_quoted = {**caller.f_globals, **caller.f_locals}, False
 
     def fill(placeholder: re.Match[str]) -> str:
-        expression = placeholder[1] or placeholder[2]
-        if expression is None:
-            return placeholder[0][0]
-        is_quoted = placeholder[2] and text.count("'", 0, placeholder.start()) % 2
-        names: dict[str, Any] = {**caller.f_globals, **caller.f_locals}
-        if is_quoted or (placeholder[2] and expression.partition(".")[0] not in names):
-            return placeholder[0]
-        return str(eval(expression.strip(), names))
+        nonlocal is_quoted
+        is_quoted ^= placeholder[0] == "'"
+        if name := placeholder["name"]:
+            is_ours = not is_quoted and name.partition(".")[0] in names
+            return str(eval(name, names)) if is_ours else placeholder[0]
+        if expression := placeholder["expression"]:
+            convert = repr if expression.endswith("!r") else str
+            return convert(eval(expression.removesuffix("!r").strip(), names))
+        return placeholder[0][0]
 
     try:
         return _PLACEHOLDER.sub(fill, text)
@@ -189,10 +222,27 @@ def _expand(text: str) -> str:
         return text
 
 
+def _options(text: str, letter: str, long_name: str, usage: str) -> tuple[set[str], list[str]]:
+    """Split a magic's arguments into its options and its other words."""
+    try:
+        options, words = getopt.gnu_getopt(shlex.split(text), letter, [long_name])
+    except (getopt.GetoptError, ValueError) as error:
+        raise UsageError(f"{error}; {usage}") from None
+    return {name for name, _ in options}, words
+
+
+def _as_python(code: str, line: int) -> str:
+    """Check the code that a magic is to time, so that an error names the program's own line."""
+    python = translate("\n" * (line - 1) + code)
+    return python if ast.parse(python, _TIMED).body else "pass"
+
+
 def _shell() -> str:
     return shutil.which("bash") or "/bin/sh"
 
 
 def _duration(seconds: float) -> str:
+    if seconds >= 60:
+        return "{}min {}s".format(*divmod(round(seconds), 60))
     unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), _UNITS[-1])
     return f"{seconds / size:.3g} {unit}"

@@ -6,12 +6,15 @@ import io
 import json
 import sys
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from remote_runtime.protocol.messages import PLAIN_TEXT, is_binary_type, is_json_type
 from remote_runtime.protocol.pieces import join
 from remote_runtime.protocol.values import encode_with
+from runner_source.notebook.pretty import has_pretty_form, pretty_text
+from runner_source.notebook.text import table_settings
 from runner_source.worker.result_encoder import ResultEncoder
 
 Note = Callable[[str], None]
@@ -28,21 +31,40 @@ _METHODS = {
     "application/javascript": "_repr_javascript_",
 }
 _PLOTLY = "application/vnd.plotly.v1+json"
+_PLOTLY_FIGURE = ("plotly.basedatatypes", "BaseFigure")
+
+
+def shows_itself(value: object, note: Note) -> bool:
+    """Call its `_ipython_display_`, which takes the place of all its forms if it succeeds."""
+    if not _is(value, *_PLOTLY_FIGURE) and (show := _own_method(value, "_ipython_display_")):
+        with noting_failure(value, "_ipython_display_", note):
+            show()
+            return True
+    return False
 
 
 def forms_of(value: Any, note: Note) -> dict[str, Any]:
-    """Its rich forms, by MIME type. A method that raises costs only its own form."""
+    """Its own forms, by MIME type. A method that raises costs only its own form."""
     if _is(value, "matplotlib.figure", "Figure"):
-        png = io.BytesIO()
-        value.savefig(png, format="png", bbox_inches="tight")
-        return {"image/png": png.getvalue()}
-    if _is(value, "plotly.basedatatypes", "BaseFigure"):
+        return _forms_of_figure(value)
+    if _is(value, *_PLOTLY_FIGURE):
         return forms_of_plot(value)
-    bundle = _ask(value, "_repr_mimebundle_", note, include=None, exclude=None)
-    forms = dict(bundle) if isinstance(bundle, Mapping) else {}
-    for mime_type, method in _METHODS.items():
-        if mime_type not in forms and (content := _ask(value, method, note)) is not None:
-            forms[mime_type] = content
+    forms: dict[str, Any] = {}
+    with table_settings():
+        with noting_failure(value, "_repr_mimebundle_", note):
+            forms.update(_ask(value, "_repr_mimebundle_", include=None, exclude=None) or {})
+        for mime_type, method in _METHODS.items():
+            with noting_failure(value, method, note):
+                if mime_type not in forms and (content := _ask(value, method)) is not None:
+                    is_json_text = is_json_type(mime_type) and isinstance(content, str)
+                    forms[mime_type] = json.loads(content) if is_json_text else content
+    if _is(value, "PIL.Image", "Image"):
+        if "image/png" not in forms:
+            with noting_failure(value, "convert", note):
+                forms["image/png"] = _in_a_mode_of_png(value)._repr_png_()
+    elif PLAIN_TEXT not in forms and has_pretty_form(value):
+        with noting_failure(value, "_repr_pretty_", note):
+            forms[PLAIN_TEXT] = pretty_text(value)
     return forms
 
 
@@ -53,17 +75,6 @@ def forms_of_plot(figure: Any) -> dict[str, Any]:
     title = plot.get("layout", {}).get("title", {}).get("text")
     text = f"<plotly figure: {traces or 'empty'}{f', titled {title!r}' if title else ''}>"
     return {PLAIN_TEXT: text, _PLOTLY: plot}
-
-
-def own_method(value: object, name: str) -> Callable[..., Any] | None:
-    """A class has only its instances' methods, and a mock or a proxy claims to have any."""
-    try:
-        if isinstance(value, type) or hasattr(value, "_no_object_has_this_attribute_"):
-            return None
-        method = getattr(value, name, None)
-    except Exception:
-        return None
-    return method if callable(method) else None
 
 
 def as_parts(forms: Mapping[str, Any], note: Note) -> dict[str, str | bytes]:
@@ -77,7 +88,37 @@ def as_parts(forms: Mapping[str, Any], note: Note) -> dict[str, str | bytes]:
     return parts
 
 
+@contextmanager
+def noting_failure(value: object, method: str, note: Note) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError:  # This is how a method declines.
+        pass
+    except Exception as error:
+        note(f"{type(value).__name__}.{method} raised {error!r:.200}, so that form was not shown.")
+
+
+def _forms_of_figure(figure: Any) -> dict[str, Any]:
+    if not figure.axes and len(figure.get_children()) <= 1:  # It has only its background.
+        return {}
+    png = io.BytesIO()
+    figure.savefig(png, format="png", bbox_inches="tight")
+    return {"image/png": png.getvalue()}
+
+
+def _in_a_mode_of_png(picture: Any) -> Any:
+    if picture.mode[0] not in "FI":
+        return picture.convert("LA" if picture.mode == "La" else "RGBA")
+    # These hold numbers of any size. Merely clipped to a byte, most would be all black or white.
+    picture = picture.convert("F")
+    low, high = picture.getextrema()
+    scale = 255 / (high - low or 1)
+    return picture.point(lambda number: number * scale + -low * scale).convert("L")
+
+
 def _as_part(mime_type: str, content: object) -> str | bytes:
+    if not isinstance(mime_type, str) or "/" not in mime_type:
+        raise ValueError("that is not a MIME type")
     if is_json_type(mime_type):
         encoder = ResultEncoder(strict=False, max_bytes=float("inf"), allows_non_finite=True)
         return join(encode_with(encoder, content, name="content"))
@@ -88,19 +129,23 @@ def _as_part(mime_type: str, content: object) -> str | bytes:
     return content if isinstance(content, str) else str(content, "utf-8")
 
 
-def _ask(value: object, name: str, note: Note, **arguments: object) -> Any:
-    if (method := own_method(value, name)) is None:
-        return None
-    try:
-        answer = method(**arguments)
-    except NotImplementedError:
-        return None
-    except Exception as error:
-        note(f"{type(value).__name__}.{name} raised {error!r:.200}, so that form was not shown.")
-        return None
+def _ask(value: object, name: str, **arguments: object) -> Any:
+    answer = method(**arguments) if (method := _own_method(value, name)) else None
     has_metadata = isinstance(answer, tuple) and len(answer) == 2
-    return answer[0] if has_metadata else answer
+    return answer[0] if has_metadata else answer  # type: ignore[index]
+
+
+def _own_method(value: object, name: str) -> Callable[..., Any] | None:
+    """A class has only its instances' methods, and a mock or a proxy claims to have any."""
+    try:
+        if isinstance(value, type) or hasattr(value, "_no_object_has_this_attribute_"):
+            return None
+        method = getattr(value, name, None)
+    except Exception:
+        return None
+    return method if callable(method) else None
 
 
 def _is(value: object, module_name: str, class_name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module_name), class_name, ()))
+    """`isinstance` would believe a mock."""
+    return issubclass(type(value), getattr(sys.modules.get(module_name), class_name, ()))

@@ -33,15 +33,12 @@ _INSTEAD = {
 }
 
 _CELL = re.compile(r"(?:[ \t]*(?:#.*)?\n)*([ \t]*)%%(\w+)(.*)\n?")
-_ESCAPED = re.compile(
-    r"(?P<start>[ \t]*(?:[\w.][\w.,\[\] ]*=[ \t]*)?)(?P<escape>!!?(?!=)|%%?(?=\w))"
-    r"(?P<rest>(?:\\\n|.)*)"
-)
+_ESCAPED = re.compile(r"([ \t]*)(!!?(?!=)|%%?(?=[A-Za-z_]))((?:\\\n|.)*)")
 _HELP = re.compile(r"[ \t]*(?:\?\??(?P<after>[\w.%*]+)|(?P<before>[\w.%*]+)\?\??)[ \t]*$", re.M)
 _TOKEN = re.compile(
-    r"""#.*|\\\n|[][(){}\n]"""
-    r"""|'{3}(?:\\.|\\\n|[^\\])*?(?:'{3}|\Z)|"{3}(?:\\.|\\\n|[^\\])*?(?:"{3}|\Z)"""
-    r"""|'(?:\\.|\\\n|[^\\'\n])*'?|"(?:\\.|\\\n|[^\\"\n])*"?"""
+    r"""#.*|\\\n|[][(){}\n]|[-=<>!+*/%&|^@:]?="""
+    r"""|'{3}(?:\\[\s\S]?|[^\\])*?(?:'{3}|\Z)|"{3}(?:\\[\s\S]?|[^\\])*?(?:"{3}|\Z)"""
+    r"""|'(?:\\[\s\S]|[^\\'\n])*'?|"(?:\\[\s\S]|[^\\"\n])*"?"""
 )
 
 
@@ -49,46 +46,57 @@ def translate(source: str) -> str:
     """Raise `SyntaxError` for a magic that is not supported. Anything else is left as it is."""
     parts, start = [], 0
     if cell := _CELL.match(source):
-        indent, name, arguments = cell.groups()
+        name, arguments = cell[2], cell[3].strip()
         parts, start = [source[: cell.end(1)]], cell.end()
         if name in _CELL_MAGICS:
-            body = textwrap.dedent(source[start:]) if indent else source[start:]
-            return f"{parts[0]}{MAGICS}.{_CELL_MAGICS[name]}({arguments.strip()!r}, {body!r})\n"
+            body = textwrap.dedent(source[start:]) if cell[1] else source[start:]
+            call = f"{MAGICS}.{_CELL_MAGICS[name]}({arguments!r}, {body!r})"
+            return parts[0] + call + "\n" * source.count("\n", cell.end(1))
         if name != "time":
             raise _unsupported("%%", name, source, cell.start(2))
-        parts.append(f"{MAGICS}.time_the_rest()\n")
+        if arguments and not arguments.startswith("#"):
+            raise _error("`%%time` takes its code on the lines below it", source, cell.start(2))
+        parts.append(f"{MAGICS}.time_the_rest()")
+        start = cell.end(3)
     while start < len(source):
         if escaped := _ESCAPED.match(source, start):
-            end = escaped.end() + 1
-            parts.append(_call_for(escaped) + "\n" * (1 + escaped[0].count("\n")))
+            end = escaped.end()
+            parts.append(_call_for(escaped) + "\n" * escaped[0].count("\n"))
         elif question := _HELP.match(source, start):
             name = question["before"] or question["after"]
             raise _error(f"`{name}?` is not supported; write `help({name})`", source, start)
         else:
-            end = _end_of_statement(source, start)
+            end = _end_of_python(source, start)
             parts.append(source[start:end])
         start = end
     return "".join(parts)
 
 
-def _call_for(line: re.Match[str]) -> str:
-    start, escape, rest = line["start"], line["escape"], line["rest"].replace("\\\n", " ").strip()
+def _call_for(magic: re.Match[str]) -> str:
+    space, escape, rest = magic[1], magic[2], magic[3].replace("\\\n", " ").strip()
     if escape.startswith("!"):
-        is_captured = escape == "!!" or "=" in start
-        return f"{start}{MAGICS}.{'capture' if is_captured else 'shell'}({rest!r})"
+        is_captured = escape == "!!" or magic.string.endswith("=", 0, magic.start())
+        return f"{space}{MAGICS}.{'capture' if is_captured else 'shell'}({rest!r})"
     name, *arguments = rest.split(None, 1)
     if escape == "%%" or name not in _LINE_MAGICS:
-        raise _unsupported(escape, name, line.string, line.start())
-    return f"{start}{MAGICS}.{name}({''.join(arguments)!r})"
+        raise _unsupported(escape, name, magic.string, magic.start())
+    return f"{space}{MAGICS}.{name}({''.join(arguments)!r})"
 
 
-def _end_of_statement(source: str, start: int) -> int:
-    """A line that goes on from an earlier one, in brackets or a string, is never a magic."""
-    depth = 0
+def _end_of_python(source: str, start: int) -> int:
+    """Find where a magic could next begin: after the statement, or after its first `=`.
+
+    A line that goes on from an earlier one, in brackets or a string, is never a magic.
+    """
+    depth, has_assigned = 0, False
     for token in _TOKEN.finditer(source, start):
-        if token[0] == "\n" and depth <= 0:
-            return token.end()
         depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+        if depth <= 0 and token[0] == "\n":
+            return token.end()
+        if depth <= 0 and token[0] == "=" and not has_assigned:
+            has_assigned = True
+            if _ESCAPED.match(source, token.end()):
+                return token.end()
     return len(source)
 
 

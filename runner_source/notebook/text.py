@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
@@ -28,6 +28,17 @@ def text_of(value: object, max_chars: float, *, is_thorough: bool = False) -> tu
 
     `is_thorough` shows more of a table or an array, for text that is to stand in for its data.
     """
+    with table_settings(is_thorough=is_thorough):
+        pieces, chars = [], 0
+        for piece in _pieces(value, set()):
+            pieces.append(piece)
+            if (chars := chars + len(piece)) > max_chars:
+                return "".join(pieces)[: int(max_chars)] + _CUT, False
+        return "".join(pieces), True
+
+
+@contextmanager
+def table_settings(*, is_thorough: bool = False) -> Iterator[None]:
     with ExitStack() as settings:
         if pandas := sys.modules.get("pandas"):
             options = _THOROUGH_OPTIONS if is_thorough else _NOTEBOOK_OPTIONS
@@ -36,12 +47,7 @@ def text_of(value: object, max_chars: float, *, is_thorough: bool = False) -> tu
                     settings.enter_context(pandas.option_context(f"display.{name}", wanted))
         if is_thorough and (numpy := sys.modules.get("numpy")):
             settings.enter_context(numpy.printoptions(floatmode="unique"))
-        pieces, chars = [], 0
-        for piece in _pieces(value, set()):
-            pieces.append(piece)
-            if (chars := chars + len(piece)) > max_chars:
-                return "".join(pieces)[: int(max_chars)] + _CUT, False
-        return "".join(pieces), True
+        yield
 
 
 def _pieces(value: Any, enclosing: set[int]) -> Iterator[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 from typing import Any
 
 from remote_runtime.protocol.messages import PLAIN_TEXT
@@ -33,14 +34,14 @@ class Charts:
         if isinstance(png, bytes):
             self._displayed[id(value)] = hash(png)
 
+    def show_those_before(self, result: object) -> None:
+        """Open figures come in the order of their numbers, even if one of them is the result."""
+        if isinstance(result, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+            self._show_at_the_end(takewhile(lambda each: each is not result, self._open_figures()))
+
     def finish(self) -> None:
         """Show what is still open."""
-        for figure in self._open_figures():
-            try:
-                self._show(figure)
-            except Exception as error:  # the program has finished, and its result stands
-                print(f"A figure could not be drawn: {error}", file=sys.stderr)
-                self._note(f"A figure could not be drawn: {error!s:.300}")
+        self._show_at_the_end(self._open_figures())
         self._displayed.clear()
         if self._missing_glyphs:
             glyphs = " ".join(list(self._missing_glyphs)[:_LISTED_GLYPHS])
@@ -65,6 +66,14 @@ class Charts:
 
             helpers.warn_on_missing_glyph = note_and_warn
 
+    def _show_at_the_end(self, figures: Iterable[Any]) -> None:
+        for figure in figures:
+            try:
+                self._show(figure)
+            except Exception as error:  # the program has finished, and its result stands
+                print(f"A figure could not be drawn: {error}", file=sys.stderr)
+                self._note(f"A figure could not be drawn: {error!s:.300}")
+
     def _show_all(self) -> None:
         for figure in self._open_figures():
             self._show(figure)
@@ -78,10 +87,9 @@ class Charts:
         from runner_source.notebook import mime
 
         try:
-            if figure.axes or len(figure.get_children()) > 1:  # more than its background
-                forms = mime.forms_of(figure, self._note)
-                if self._displayed.pop(id(figure), None) != hash(forms["image/png"]):
-                    self._publish({PLAIN_TEXT: repr(figure), **forms})
+            forms = mime.forms_of(figure, self._note)
+            if forms and self._displayed.pop(id(figure), None) != hash(forms["image/png"]):
+                self._publish({PLAIN_TEXT: repr(figure), **forms})
         finally:
             if pyplot := sys.modules.get(_PYPLOT):
                 pyplot.close(figure)

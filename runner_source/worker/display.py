@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import os
 import sys
 from collections.abc import Collection, Mapping
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 from remote_runtime.protocol.messages import PLAIN_TEXT, MessageKind
@@ -17,6 +20,8 @@ _RICH_METHODS = (
     *("_repr_mimebundle_", "_repr_html_", "_repr_markdown_", "_repr_svg_", "_repr_png_"),
     *("_repr_jpeg_", "_repr_pdf_", "_repr_latex_", "_repr_json_", "_repr_javascript_"),
 )
+# Versions differ in which defines `display`, and a preloaded one has taken its own reference.
+_IPYTHON_MODULES = ("IPython.core.display_functions", "IPython.core.display", "IPython.display")
 
 
 def has_rich_form(value: object) -> bool:
@@ -31,9 +36,12 @@ class Display:
         self.charts = Charts(hooks, self.publish, link.note)
         self._link = link
         vars(builtins).setdefault("display", self.display)
-        hooks.add("IPython.core.display_functions", self._adapt_ipython)
+        for name in _IPYTHON_MODULES:
+            hooks.add(name, self._adapt_ipython)
         hooks.add("PIL.Image", self._adapt_pillow)
-        hooks.add("plotly.io._renderers", self._adapt_plotly)
+        hooks.add("plotly.io", self._adapt_plotly)
+        hooks.add("plotly.io._html", self._adapt_plotly_pages)
+        hooks.add("plotly.offline", self._adapt_plotly_offline)
 
     def display(
         self,
@@ -46,69 +54,88 @@ class Display:
     ) -> _Handle | None:
         """Show each value in the richest forms that it has. With `raw`, each is a map of them."""
         for value in values:
-            if forms := dict(value) if raw else self._forms_of(value, self.max_chars):
-                unwanted = {name for name in forms if include and name not in include}
-                unwanted.update(exclude or ())
-                self.publish({name: forms[name] for name in forms if name not in unwanted})
-        return _Handle(self) if display_id else None
+            if raw and not isinstance(value, Mapping):
+                raise TypeError("with raw=True, display takes a dict from MIME type to content")
+            forms = value if raw else self._forms_of(value)
+            wanted = [name for name in forms if name in (include or forms)]
+            self.publish({name: forms[name] for name in wanted if name not in (exclude or ())})
+        if not display_id:
+            return None
+        return _Handle(self, os.urandom(16).hex() if display_id is True else display_id)
 
     def show_result(self, value: object, text: str) -> None:
         """Show a program's result. Nothing that goes wrong with that can fail the program."""
         try:
-            if forms := self._forms_of(value, text):
-                self.publish(forms, MessageKind.RESULT_DISPLAY)
+            self.charts.show_those_before(value)
+            self.publish(self._forms_of(value, text), MessageKind.RESULT_DISPLAY)
         except Exception as error:
             self._link.note(f"The {type(value).__name__} could not be displayed: {error!r:.200}.")
 
     def publish(self, forms: Mapping[str, Any], kind: MessageKind = MessageKind.DISPLAY) -> None:
         from runner_source.notebook import mime
 
-        parts = mime.as_parts(forms, self._link.note)
+        if not (parts := mime.as_parts(forms, self._link.note)):
+            return
         text = parts.pop(PLAIN_TEXT, f"<{', '.join(parts)}>")
-        if self._link.is_inherited:  # A forked child has only its streams.
-            print(text)
-        else:
+        if not self._link.is_inherited:
             self._link.send_in_order(kind, encode_pieces({PLAIN_TEXT: text, **parts}))
+            return
+        print(text)  # A forked child has only its streams.
+        if parts:
+            print(f"A child process cannot display {', '.join(parts)}.", file=sys.stderr)
 
-    def _forms_of(self, value: Any, text: str | int) -> dict[str, Any]:
-        """`text` is its plain text, or else the most characters that that may have."""
+    def _forms_of(self, value: Any, text: str | None = None) -> dict[str, Any]:
+        """`text` is its plain text, if that has been worked out already."""
         from runner_source.notebook import mime
         from runner_source.notebook.text import text_of
 
+        if mime.shows_itself(value, self._link.note):
+            return {}
         forms = mime.forms_of(value, self._link.note)
         self.charts.remember(value, forms.get("image/png"))
-        if not forms and (show_itself := mime.own_method(value, "_ipython_display_")):
-            show_itself()
-        elif PLAIN_TEXT not in forms:
-            forms[PLAIN_TEXT] = text if isinstance(text, str) else text_of(value, text)[0]
-        return forms
+        if text is None and PLAIN_TEXT not in forms:
+            text = object.__repr__(value)
+            with mime.noting_failure(value, "__repr__", self._link.note):
+                text, _ = text_of(value, self.max_chars)
+        return {PLAIN_TEXT: text, **forms}
 
-    def _adapt_ipython(self, functions: Any) -> None:
+    def _adapt_ipython(self, module: Any) -> None:
         """Without a shell of its own, IPython would print `repr`s and terminal codes."""
-        replacements = {
-            "display": self.display,
-            "publish_display_data": lambda data, *args, **kwargs: self.publish(data),
-            "clear_output": lambda wait=False: None,
-        }
-        # If IPython was preloaded, these others have taken their own references already.
-        for module in (functions, sys.modules.get("IPython.display")):
-            if module is not None:
-                vars(module).update(replacements)
+        module.display = self.display
+        module.publish_display_data = lambda data, *args, **kwargs: self.publish(data)
+        module.clear_output = lambda wait=False: None
 
     def _adapt_pillow(self, image: Any) -> None:
         image.Image.show = lambda picture, *args, **kwargs: self.display(picture)
 
-    def _adapt_plotly(self, renderers: Any) -> None:
-        def show(figure: object, *args: object, **kwargs: object) -> None:
+    def _adapt_plotly(self, io: Any) -> None:
+        def show(fig: object, *args: object, **kwargs: object) -> None:
             from runner_source.notebook import mime
 
-            self.publish(mime.forms_of_plot(figure))
+            self.publish(mime.forms_of_plot(fig))
 
-        renderers.show = show
+        io.show = show
+
+    def _adapt_plotly_pages(self, html: Any) -> None:
+        note = "No browser was opened for plotly's page. To display a figure, call its `show()`."
+        html.webbrowser = SimpleNamespace(open=lambda *args, **kwargs: self._link.note(note))
+
+    def _adapt_plotly_offline(self, offline: Any) -> None:
+        """Its own functions need IPython, and would display the megabytes of plotly.js."""
+
+        def iplot(figure_or_data: object, *args: object, **kwargs: object) -> None:
+            self.display(import_module("plotly.graph_objects").Figure(figure_or_data))
+
+        offline.iplot = iplot
+        offline.init_notebook_mode = lambda connected=False: None
 
 
 class _Handle:
     """Nothing that was shown can be changed, so each update is shown after it."""
 
-    def __init__(self, display: Display) -> None:
+    def __init__(self, display: Display, display_id: object) -> None:
+        self.display_id = display_id
         self.display = self.update = display.display
+
+    def __repr__(self) -> str:
+        return f"<DisplayHandle display_id={self.display_id}>"
