@@ -2,14 +2,17 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from remote_runtime import LogEntry, Phase, RunResult
+from remote_runtime import ErrorKind, LogEntry, Mode, Output, Phase, RunResult
+from remote_runtime.cli.rich_outputs import is_only_a_picture, text_of
 from remote_runtime.cli.streams import Stream
 
 # The control characters that JSON leaves bare.
 _BARE_CONTROLS = re.compile(r"[\x7f-\x9f]")
+_RESULT_CHARS = 8000
 
 
 class Display:
@@ -33,8 +36,17 @@ class Display:
     def log(self, entry: LogEntry) -> None:
         (self._stdout if entry.stream == "stdout" else self._stderr).write(entry.text)
 
-    def ending(self, result: RunResult) -> None:
-        """The value as one line of JSON on stdout, and the error on stderr."""
+    def output(self, output: Output, mode: Mode) -> None:
+        """A display's text. It stays out of a script's stdout, and so does a picture's caption."""
+        if output.is_result and mode == "function":
+            return  # only the ending tells whether it has been printed already
+        is_aside = mode == "script" or is_only_a_picture(output)
+        self._write_lines(self._stderr if is_aside else self._stdout, text_of(output, sys.maxsize))
+
+    def ending(self, result: RunResult, mode: Mode) -> None:
+        """The value as one line of JSON on stdout; its display and the error on stderr."""
+        if mode == "function" and (shown := _unprinted_result(result)):
+            self._write_lines(self._stderr, text_of(shown, _RESULT_CHARS))
         if result.value is not None or self._stdout.is_terminal:
             self._stdout.end_line()
         if result.value is not None:
@@ -53,6 +65,10 @@ class Display:
     def whole_result(self, result: RunResult) -> None:
         self._write_json(result.model_dump_json())
 
+    def notes(self, result: RunResult) -> None:
+        for note in result.notes:
+            self.remark(f"note: {note}")
+
     def complain(self, message: str) -> None:
         self._stderr.end_line()
         self._stderr.write(f"remote-runtime: {message.rstrip()}\n")
@@ -61,6 +77,28 @@ class Display:
         """One line that is safe even in a pipe to a terminal, whatever the sandbox put in it."""
         self.complain("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message))
 
+    def _write_lines(self, stream: Stream, text: str) -> None:
+        if not text:
+            return
+        for each in (self._stdout, self._stderr):
+            if each is stream or each.is_terminal:
+                each.end_line()
+        stream.write(f"{text}\n")
+
     def _write_json(self, text: str) -> None:
         text = _BARE_CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
         self._stdout.write_bytes(f"{text}\n".encode())
+
+
+def _unprinted_result(result: RunResult) -> Output | None:
+    """The display of a value that was given or refused. The program printed any other result."""
+    refusals = (ErrorKind.INVALID_OUTPUT, ErrorKind.OUTPUT_LIMIT)
+    if result.value is None and not (result.error and result.error.kind in refusals):
+        return None
+    for output in result.outputs:
+        if output.is_result:
+            # Pending work can pass the output limit after the result was printed.
+            printed = "".join(entry.text for entry in result.logs)[: output.log_position]
+            is_printed = printed.endswith(f"{output.data['text/plain']}\n")
+            return None if is_printed else output
+    return None

@@ -1,10 +1,41 @@
-"""`--file`: the files and folders that a program is given."""
+"""`--file` and `--stdin`: the files, folders and input that a program is given."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from remote_runtime.cli.status import MisuseError
+
+_OWN_STDIN = ("-", "/dev/stdin", "/dev/fd/0")
+
+
+def check_one_reader(program_file: str | None, stdin_file: str | None) -> None:
+    if program_file in _OWN_STDIN and stdin_file in _OWN_STDIN:
+        raise MisuseError(
+            "--stdin: the program and its input cannot both come from stdin; put one in a file"
+        )
+
+
+def stdin_from(file: str | None, message_bytes: int) -> bytes | None:
+    """One byte more than the limit is enough for the runtime to refuse it."""
+    if file is None:
+        return None
+    try:
+        return read_at_most(os.path.expanduser(file), message_bytes + 1)
+    except OSError as error:
+        raise MisuseError(f"--stdin: cannot read {file!r}: {error.strerror}") from None
+
+
+def read_at_most(file: str, size_bytes: int) -> bytes:
+    """The start of a file, or of the command's stdin if that is `-`. Either may be endless."""
+    data = bytearray()
+    with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
+        while len(data) < size_bytes:
+            wanted = min(size_bytes - len(data), 2**20)
+            data += (chunk := stream.read(wanted))
+            if len(chunk) < wanted:  # a terminal would wait for a second Ctrl-D
+                break
+    return bytes(data)
 
 
 def files_from(flags: Sequence[str] | None) -> dict[str, Path]:

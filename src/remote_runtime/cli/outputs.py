@@ -1,20 +1,21 @@
-"""`--out`: where the files and images that come back are written. The program chose their names."""
+"""`--out`: where the files and displays that come back are written. The program named its files."""
 
 import errno
-import itertools
 import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager, suppress
 
 from remote_runtime import RunResult
 from remote_runtime.cli.display import Display
 from remote_runtime.cli.permissions import copy_permissions
+from remote_runtime.cli.rich_outputs import named_images, named_rich_outputs
 from remote_runtime.cli.status import MisuseError
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_LISTED_NAMES = 20
 
 
 def prepare_folder(path: str) -> str:
@@ -33,28 +34,27 @@ def deliver(result: RunResult, out: str | None, display: Display) -> bool:
     """Save what came back, and say what became of it. Return false if some is not in `out`."""
     for name, reason in result.skipped_files.items():
         display.remark(f"skipped {name!r}: {reason}")
-    if not (result.files or result.images):
+    images, rich_outputs = named_images(result), named_rich_outputs(result)
+    if not (contents := result.files | images | rich_outputs):
         return True
+    amount = _amount({"file": result.files, "image": images, "rich output": rich_outputs})
     if out is None:
-        display.remark(f"the program made {_amount(result)}; add --out DIR to save its output")
+        display.remark(f"the program made {amount}; add --out DIR to save its output")
         return True
-    contents = result.files | _named_images(result)
+    if names := [*images, *rich_outputs]:
+        more = f", and {len(names) - _LISTED_NAMES} more" * (len(names) > _LISTED_NAMES)
+        display.remark(f"what it displayed is named {', '.join(names[:_LISTED_NAMES])}{more}")
     if refused := _write_all(out, contents, display):
         _rescue(refused, display)
     else:
-        display.remark(f"saved {_amount(result)} in {out}")
+        display.remark(f"saved {amount} in {out}")
     return not refused
 
 
-def _amount(result: RunResult) -> str:
-    counts = {"file": len(result.files), "image": len(result.images)}
-    return " and ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
-
-
-def _named_images(result: RunResult) -> dict[str, bytes]:
-    taken = {name.partition("/")[0].casefold() for name in result.files}  # some disks ignore case
-    names = (f"image-{number}.png" for number in itertools.count(1))
-    return dict(zip((name for name in names if name not in taken), result.images, strict=False))
+def _amount(kinds: Mapping[str, Sized]) -> str:
+    counts = {noun: len(things) for noun, things in kinds.items()}
+    amounts = [f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n]
+    return " and ".join(filter(None, [", ".join(amounts[:-1]), amounts[-1]]))
 
 
 def _rescue(contents: Mapping[str, bytes], display: Display) -> None:

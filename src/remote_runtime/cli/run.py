@@ -1,14 +1,15 @@
 """`remote-runtime run`."""
 
+import functools
 from typing import Annotated, Any
 
 import typer
 
 from remote_runtime import ConfigurationError, Limits, Phase, RunResult, SyncRuntime
 from remote_runtime.cli.display import Display
-from remote_runtime.cli.inputs import files_from
+from remote_runtime.cli.inputs import check_one_reader, files_from, stdin_from
 from remote_runtime.cli.outputs import deliver, prepare_folder
-from remote_runtime.cli.settings import env_from, limits_from, read_only_from
+from remote_runtime.cli.settings import env_from, limits_from, mode_from, read_only_from
 from remote_runtime.cli.source import read_program
 from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError, status_of
 from remote_runtime.cli.stop import Stop
@@ -41,6 +42,22 @@ def run(
             "Default: by the extension, else the shebang, else python.",
         ),
     ] = None,
+    mode_name: Annotated[
+        str,
+        typer.Option(
+            "--mode",
+            metavar="NAME",
+            show_default=False,
+            help="function: the last expression is the value. notebook: it is displayed. "
+            "script: it is ignored. Default: function.",
+        ),
+    ] = "function",
+    stdin_file: Annotated[
+        str | None,
+        typer.Option(
+            "--stdin", metavar="FILE", help="The program's input, or - for this command's own."
+        ),
+    ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option(
@@ -48,7 +65,7 @@ def run(
         ),
     ] = None,
     out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Save the program's files and images here.")
+        str | None, typer.Option(metavar="DIR", help="Save the program's files and displays here.")
     ] = None,
     tools: Annotated[
         list[str] | None,
@@ -100,6 +117,8 @@ def run(
     stop = Stop()
     display = Display(*claim_streams(stop))
     try:
+        mode = mode_from(mode_name)
+        check_one_reader(file, stdin_file)
         runtime = SyncRuntime(
             provider,
             limits=limits_from(context.params),
@@ -112,21 +131,29 @@ def run(
         files = files_from(inputs)
         bindings = load_tools(tools or ())
         out = None if out is None else prepare_folder(out)
+        stdin = stdin_from(stdin_file, runtime.limits.message_bytes)
         with stop.on_signals(), runtime:
             result = _start_sandbox(runtime, display, stop)
             try:
                 result = result or runtime.run(
                     program.code,
                     language=program.language,
+                    mode=mode,
+                    stdin=stdin,
                     files=files,
                     bindings=bindings,
                     signal=stop.signal,
                     on_log=None if as_json else display.log,
+                    on_output=None if as_json else functools.partial(display.output, mode=mode),
                     strict=strict,
                 )
             except (TypeError, ValueError) as error:
                 raise _blame(error) from None
-            (display.whole_result if as_json else display.ending)(result)
+            if as_json:
+                display.whole_result(result)
+            else:
+                display.ending(result, mode)
+            display.notes(result)
             is_delivered = deliver(result, out, display)
     except (MisuseError, ConfigurationError) as error:
         display.complain(str(error))

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import cast, get_args
 
 from pydantic import ValidationError
 
-from remote_runtime import Limits
+from remote_runtime import Limits, Mode
 from remote_runtime.cli.status import MisuseError
 
 
@@ -17,6 +18,12 @@ def limits_from(flags: Mapping[str, object]) -> Limits:
         problem = error.errors()[0]
         flag = "--" + str(problem["loc"][0]).replace("_", "-")
         raise MisuseError(f"{flag}: {problem['msg'].removeprefix('Value error, ')}") from None
+
+
+def mode_from(name: str) -> Mode:
+    if name not in get_args(Mode):
+        raise MisuseError(f"--mode: expected one of {', '.join(get_args(Mode))}, not {name!r}")
+    return cast(Mode, name)
 
 
 def env_from(grants: Sequence[str] | None) -> dict[str, str] | None:

@@ -3,8 +3,9 @@
 import codecs
 import io
 import tokenize
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
+from remote_runtime.cli.inputs import read_at_most
 from remote_runtime.cli.language import language_of
 from remote_runtime.cli.status import MisuseError
 
@@ -41,8 +42,7 @@ def read_program(
     name = "stdin" if file == "-" else file
     enough = (code_bytes + 2) * _WIDEST_CHARACTER_BYTES
     try:
-        with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
-            data = _read_at_most(stream, enough)
+        data = read_at_most(file, enough)
     except OSError as error:
         raise MisuseError(f"cannot read {name}: {error.strerror}") from None
     head = data[:_HEAD_BYTES].decode(_marked_encoding(data) or "utf-8", "replace")
@@ -77,13 +77,3 @@ def _declared_encoding(data: bytes) -> str:
     # `detect_encoding` refuses lines that are not UTF-8, and knows only LF as a line end.
     head = b"\n".join(data.splitlines()[:2]).decode("ascii", "replace").encode()
     return tokenize.detect_encoding(io.BytesIO(head).readline)[0]
-
-
-def _read_at_most(stream: BinaryIO, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size:
-        wanted = min(size - len(data), 2**20)
-        data += (chunk := stream.read(wanted))
-        if len(chunk) < wanted:  # a terminal would wait for a second Ctrl-D
-            break
-    return bytes(data)
