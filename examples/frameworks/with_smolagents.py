@@ -23,6 +23,13 @@ class Scripted(Model):
 programs = ["prices['kettle']", "total = price('kettle') + price('apron')", "final_answer(total)"]
 model = Scripted()
 
-with CodeAgent([price], model, executor=CodeExecutor()) as agent:
+executor = CodeExecutor(mode="notebook")
+with CodeAgent(
+    [price],
+    model,
+    executor=executor,
+    instructions=executor.instructions,
+    step_callbacks=[executor.show_images],
+) as agent:
     agent.logger.level = LogLevel.OFF
     print("Result:", agent.run("What do a kettle and an apron cost?"))

@@ -1,3 +1,4 @@
+import base64
 from typing import Annotated
 
 import pytest
@@ -5,7 +6,7 @@ from langchain.agents import create_agent
 from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage, convert_to_openai_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -13,7 +14,15 @@ from langgraph.types import Command, interrupt
 
 from remote_runtime import RunFailedError, RunResult, Runtime
 from remote_runtime.integrations.langchain import CodeTool
-from tests.integrations.task import FAILING, WORKING, is_the_failure
+from tests.integrations.task import (
+    DRAWING,
+    FAILING,
+    IDLE,
+    NOT_A_NUMBER,
+    PNG,
+    WORKING,
+    is_the_failure,
+)
 from tests.support.leaks import live_descendants
 
 pytestmark = pytest.mark.shares_runtimes
@@ -164,3 +173,36 @@ async def test_an_error_that_the_tool_would_handle_is_still_raised_in_the_progra
     async with CodeTool([price.model_copy(update={"handle_tool_error": True})]) as code:
         reply = await code.ainvoke(call("await price(sku='apron')"))
     assert reply.artifact.error.message == "HostError: no apron"
+
+
+@pytest.mark.parametrize("options", [{"mode": "notebook"}, {"images": True}])
+async def test_images_follow_the_text_and_can_be_checkpointed(local, options):
+    large = "display({'application/json': [2 ** 100]}, raw=True)"
+    code = CodeTool(runtime=local, **options)
+    graph = agent(code, DRAWING + large, DRAWING + FAILING, IDLE, checkpointer=InMemorySaver())
+    await graph.ainvoke(START, THREAD)
+    drawn, failed, idle = replies((await graph.aget_state(THREAD)).values)
+    for reply in drawn, failed:
+        text, image = convert_to_openai_messages(reply)["content"]
+        assert text["text"].startswith("a dot")
+        assert (
+            image["image_url"]["url"] == f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+        )
+    picture, numbers = RunResult.model_validate(drawn.artifact).outputs
+    assert (picture.data["image/png"], numbers.data["application/json"]) == (PNG, [str(2**100)])
+    assert idle.content.startswith("Note: ")
+    assert "images" in code.description
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "notebook", "images": False}])
+async def test_without_images_the_content_is_always_text(local, options):
+    code = CodeTool(runtime=local, **options)
+    [reply] = replies(await agent(code, DRAWING).ainvoke(START))
+    assert (reply.content, reply.artifact.images) == ("a dot\nImages shown: 1", [PNG])
+    assert "images" not in code.description
+
+
+async def test_a_mode_is_described_and_used(local):
+    code = CodeTool(runtime=local, mode="notebook")
+    assert await code.ainvoke({"code": NOT_A_NUMBER}) == "[nan]"
+    assert "notebook cell" in code.description

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import copy
 
 import pytest
@@ -17,7 +18,15 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 
 from remote_runtime import RunFailedError
 from remote_runtime.integrations.openai_agents import CodeTool
-from tests.integrations.task import FAILING, WORKING, is_the_failure
+from tests.integrations.task import (
+    DRAWING,
+    FAILING,
+    IDLE,
+    NOT_A_NUMBER,
+    PNG,
+    WORKING,
+    is_the_failure,
+)
 from tests.support.leaks import live_descendants
 
 pytestmark = pytest.mark.shares_runtimes
@@ -136,3 +145,17 @@ async def test_the_code_tool_can_itself_need_approval(fake, faked):
 async def test_a_broken_sandbox_reaches_the_developer(broken):
     with pytest.raises(RunFailedError, match="no capacity"):
         await run(CodeTool(runtime=broken), "1")
+
+
+async def test_a_notebooks_images_follow_its_text(local):
+    code = CodeTool(runtime=local, mode="notebook")
+    (text, image), shown, idle = read(await run(code, DRAWING, NOT_A_NUMBER, IDLE))
+    assert text == {"type": "input_text", "text": "a dot\nImages shown: 1"}
+    url = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+    assert image == {"type": "input_image", "image_url": url}
+    assert (shown, idle[:6]) == ("[nan]", "Note: ")
+    assert "notebook cell" in code.description
+
+
+async def test_by_default_the_output_is_always_text(local):
+    assert read(await run(CodeTool(runtime=local), DRAWING)) == ["a dot\nImages shown: 1"]

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     DeferredToolRequests,
     FunctionToolset,
     ModelResponse,
@@ -16,11 +17,20 @@ from pydantic_ai import (
     UsageLimits,
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 from remote_runtime import RunFailedError
 from remote_runtime.integrations.pydantic_ai import CodeToolset
-from tests.integrations.task import FAILING, WORKING, is_the_failure
+from tests.integrations.task import (
+    DRAWING,
+    FAILING,
+    IDLE,
+    NOT_A_NUMBER,
+    PNG,
+    WORKING,
+    is_the_failure,
+)
 from tests.support.leaks import live_descendants
 
 pytestmark = pytest.mark.shares_runtimes
@@ -175,3 +185,43 @@ async def test_a_broken_sandbox_reaches_the_developer(broken):
 async def test_so_does_a_tools_bug(local):
     with pytest.raises(TypeError, match="NoneType"):
         await Script(WORKING).agent(code(price, runtime=local)).run("go", deps=None)
+
+
+async def replies_to(toolset, *programs, **model_options):
+    """For each program, the text of the tool's return and the images that the model got."""
+    script, seen = Script(*programs), []
+
+    async def respond(messages, info):
+        returned, *others = messages[-1].parts
+        contents = [item for part in others for item in part.content]
+        images = [item.data for item in contents if isinstance(item, BinaryContent)]
+        seen.append((returned.content, images))
+        return await script.respond(messages, info)
+
+    await Agent(FunctionModel(respond, **model_options), toolsets=[toolset]).run("go")
+    return script.tools["run_code"], seen[1:]
+
+
+async def test_a_notebooks_images_reach_the_model_even_if_it_fails(local):
+    programs = DRAWING, DRAWING + FAILING, NOT_A_NUMBER, IDLE
+    description, replies = await replies_to(code(runtime=local, mode="notebook"), *programs)
+    drawn, failed, shown, idle = replies
+    assert (drawn, shown) == (("a dot\nImages shown: 1", [PNG]), ("[nan]", []))
+    assert ("NameError" in failed[0], failed[1]) == (True, [PNG])
+    assert idle[0].startswith("Note: ")
+    assert "notebook cell" in description
+
+
+async def test_a_model_with_no_profile_is_given_images(local):
+    script = Script(DRAWING)
+    model = FallbackModel(FunctionModel(script.respond))
+    await Agent(model, toolsets=[code(runtime=local, images=True)]).run("go")
+    assert "image/png" in script.read[1]
+
+
+@pytest.mark.parametrize(("images", "can_see"), [(None, True), (True, False)])
+async def test_no_image_goes_unasked_or_to_a_model_that_cannot_see(local, images, can_see):
+    toolset, profile = code(runtime=local, images=images), {"supports_image_input": can_see}
+    description, replies = await replies_to(toolset, DRAWING, profile=profile)
+    assert replies == [("a dot\nImages shown: 1", [])]
+    assert "images" not in description

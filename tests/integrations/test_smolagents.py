@@ -3,10 +3,11 @@ import os
 
 import pytest
 from smolagents import ChatMessage, CodeAgent, Model, tool
+from smolagents.models import get_clean_message_list
 
 from remote_runtime import Limits, RunFailedError, Runtime, SyncRuntime
 from remote_runtime.integrations.smolagents import CodeExecutor
-from tests.integrations.task import FAILING, is_the_failure
+from tests.integrations.task import DRAWING, FAILING, NOT_A_NUMBER, is_the_failure, png
 from tests.support.leaks import eventually, live_descendants
 
 
@@ -14,10 +15,14 @@ class Scripted(Model):
     def __init__(self, programs):
         super().__init__()
         self.programs, self.read = iter(programs), []
+        self.sizes = []
 
     def generate(self, messages, **_):
         news = itertools.takewhile(lambda one: one.role != "tool-call", reversed(messages))
-        self.read.append("\n".join(message.content[0]["text"] for message in news))
+        parts = [part for message in news for part in message.content]
+        self.read.append("\n".join(part["text"] for part in parts if part["type"] == "text"))
+        self.sizes.append([part["image"].size for part in parts if part["type"] == "image"])
+        get_clean_message_list(messages)  # as a real model does, which encodes the images
         return ChatMessage("assistant", f"<code>\n{next(self.programs)}\n</code>")
 
 
@@ -140,3 +145,46 @@ def test_so_does_a_variable_that_cannot_be_carried():
 def test_an_async_runtime_is_refused():
     with pytest.raises(TypeError, match="needs a SyncRuntime"):
         CodeExecutor(runtime=Runtime())
+
+
+def test_displays_notes_and_refused_values_are_each_read_once():
+    programs = (
+        "print('a'); display([1]); print('b'); range",
+        f"display('beside'); {NOT_A_NUMBER}",
+        "display({'text/plain': 'x', 'image/png': b'no'}, raw=True); 5",
+        "import pandas; pandas.DataFrame({'eur': [40]}).rename_axis(columns='money')",
+        DRAWING,
+    )
+    with agent(*programs, "final_answer(1)") as main:
+        main.run("go")
+    _, ordered, refused, noted, frame, _ = main.model.read
+    assert "logs:\na\n[1]\nb\n<class 'range'>\nLast output" in ordered
+    assert (refused.count("beside"), refused.count("[nan]")) == (1, 1)
+    assert "\nx\nNote: A displayed image/png was left out" in noted
+    assert (frame.count("money"), frame.endswith("[{'eur': 40}]")) == (1, True)
+    assert not any(main.model.sizes)
+
+
+@pytest.mark.parametrize(("mode", "output"), [("notebook", "[nan]"), ("script", "None")])
+def test_a_mode_is_described_and_used(mode, output):
+    executor = CodeExecutor(mode=mode)
+    programs = f"n = 2\n{NOT_A_NUMBER}", "final_answer(n)"
+    with agent(*programs, executor=executor, instructions=executor.instructions) as main:
+        assert main.run("go") == 2
+    assert main.model.read[1].endswith(f"logs:\nLast output from code snippet:\n{output}")
+    assert f"runs as a {mode}" in main.system_prompt
+
+
+def test_a_callback_shows_the_model_each_steps_images():
+    forms = [{"image/png": data} for data in (png(4096, 2), png(6000, 6000), png()[:40])]
+    cmyk = """
+import io, PIL.Image
+PIL.Image.new('CMYK', (5, 5)).save(file := io.BytesIO(), 'JPEG')
+display({'image/jpeg': file.getvalue()}, raw=True)
+"""
+    programs = DRAWING + FAILING, "1", f"display(*{forms}, raw=True){cmyk}", "final_answer(1)"
+    executor = CodeExecutor()
+    with agent(*programs, executor=executor, step_callbacks=[executor.show_images]) as main:
+        main.run("go")
+    assert main.model.sizes == [[], [(3, 2)], [], [(2048, 1), (5, 5)]]
+    assert main.model.read[3].endswith("Images left out, as damaged or too large: 2.")

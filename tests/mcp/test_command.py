@@ -103,6 +103,11 @@ async def test_with_no_file_it_is_a_plain_sandbox():
         assert "out.csv" in text.text
         assert base64.b64decode(image.data).startswith(b"\x89PNG")
 
+        code = "display([1]); display({'image/png': b'no'}, raw=True)"
+        [text] = (await client.call_tool("execute", {"code": code})).content
+        assert text.text.startswith("[1]\n")
+        assert text.text.endswith("Note: A displayed image/png was left out: it is not a PNG.")
+
         reply = await client.call_tool("execute", {"code": "print('before')\n1 / 0"})
         assert reply.is_error
         assert reply.structured_content["error"]["kind"] == "exception"

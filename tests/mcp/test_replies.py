@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from remote_runtime import RunResult
+from remote_runtime import Output, RunResult
 from remote_runtime.integrations.mcp.replies import reply_to
 
 
@@ -24,3 +24,12 @@ def test_images_are_bounded():
     reply = reply_to(RunResult(images=[bytes(5 * 2**20), *[b"png"] * 11]))
     assert [block.type for block in reply.content] == ["text", *["image"] * 9]
     assert "too large: 3" in reply.content[0].text
+
+
+def test_displays_and_notes_are_in_the_text_and_within_its_bound():
+    long = Output(data={"text/plain": "start" + "x" * 2**20})
+    photo = Output(data={"text/plain": "a photo", "image/jpeg": b"\xff\xd8\xff"})
+    text, image = reply_to(RunResult(outputs=[long, photo], notes=["Mind this."])).content
+    assert text.text.startswith("start")
+    assert text.text.endswith("a photo\nNote: Mind this.")
+    assert (len(text.text) <= 20_000, image.mime_type) == (True, "image/jpeg")

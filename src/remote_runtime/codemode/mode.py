@@ -14,6 +14,7 @@ from remote_runtime import (
     Files,
     Limits,
     LogEntry,
+    Output,
     RunResult,
     Runtime,
     RuntimeClosedError,
@@ -43,6 +44,7 @@ class ExecuteOptions(TypedDict, total=False):
     limits: Limits | None
     signal: AbortSignal | None
     on_log: Callable[[LogEntry], Awaitable[object] | object] | None
+    on_output: Callable[[Output], Awaitable[object] | object] | None
 
 
 class CodeMode:

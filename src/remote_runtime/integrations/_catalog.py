@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from remote_runtime import identifier_for
+from remote_runtime import Mode, identifier_for
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._runner import Function
 from remote_runtime.integrations._signatures import Schema, signature
@@ -22,11 +22,21 @@ PARAMETERS: dict[str, Any] = {
 }
 
 _FRESH = "Each call starts afresh: no variable or file is kept."
-_RETURNS = "You get back what it prints and the value of its last expression, or its error."
+_RETURNS = {
+    "function": "You get back what it prints and the value of its last expression, or its error.",
+    "notebook": "It runs as a notebook cell: you get back what it prints, what it passes to "
+    "`display`, and a display of its last expression, or its error.",
+    "script": "It runs as a script: you get back what it prints, or its error. Its last expression "
+    "is ignored, so print what you want to see.",
+}
+_IMAGES = "You also see the charts and images that it displays."
 _HOW_TO_CALL = {
     "python": "Await each, with keyword arguments; top-level `await` and `asyncio.gather` work.",
     "typescript": "Await each, with one object; top-level `await` and `Promise.all` work.",
 }
+_HOW_A_SCRIPT_CALLS = (
+    "Await each, with keyword arguments, in an `async def` that you give to `asyncio.run`."
+)
 
 
 @dataclass(frozen=True)
@@ -38,23 +48,37 @@ class Entry:
 
 
 class Catalog:
-    def __init__(self, entries: Iterable[Entry], language: str) -> None:
+    def __init__(
+        self,
+        entries: Iterable[Entry],
+        language: str,
+        mode: Mode = "function",
+        *,
+        has_images: bool = False,
+    ) -> None:
         listed = list(entries)
         if language == "shell" and listed:
             raise ValueError("a shell program cannot call tools; drop them, or change the language")
         self._language = "typescript" if language == "javascript" else language
+        self._mode = mode
+        self._has_images = has_images
         self._entries = dict(zip(_aliases([entry.name for entry in listed]), listed, strict=True))
 
     def describe(self) -> str:
         if self._language == "shell":
             return f"Run a shell script in a sandbox. You get back what it prints. {_FRESH}"
         title = "Python" if self._language == "python" else "TypeScript"
-        parts = [f"Run a {title} program in a sandbox. {_RETURNS} {_FRESH}"]
+        returns = _RETURNS[self._mode] + f" {_IMAGES}" * self._has_images
+        parts = [f"Run a {title} program in a sandbox. {returns} {_FRESH}"]
         if self._entries:
+            how, is_script = _HOW_TO_CALL[self._language], self._mode == "script"
+            if is_script and self._language == "python":  # which has no top-level `await`
+                how = _HOW_A_SCRIPT_CALLS
+            shows = "prints it" if is_script else "prints it or ends with it"
             parts.append(
-                f"These functions are already defined in it. {_HOW_TO_CALL[self._language]} "
-                "They return plain data, which you see only if the program prints it or ends "
-                "with it. A failed call raises `HostError`."
+                f"These functions are already defined in it. {how} "
+                f"They return plain data, which you see only if the program {shows}. "
+                "A failed call raises `HostError`."
             )
         for alias, entry in self._entries.items():
             parts.append(

@@ -6,9 +6,9 @@ import functools
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from remote_runtime import Limits, RunResult, Runtime, SyncRuntime
+from remote_runtime import Limits, Mode, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._endings import Watch
 
 Function = Callable[..., Awaitable[Any]]
@@ -25,6 +25,7 @@ class Runner:
         limits: Limits | None,
         tenant: str | None,
         language: str = "python",
+        mode: Mode = "function",
     ) -> None:
         for name, value, fits, expected in (
             ("runtime", runtime, isinstance(runtime, Runtime | SyncRuntime | None), "a runtime"),
@@ -35,7 +36,14 @@ class Runner:
                 raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
         if language not in _LANGUAGES:
             raise ValueError(f"language must be one of {', '.join(_LANGUAGES)}, not {language!r}")
-        self.options: dict[str, Any] = {"limits": limits, "tenant": tenant, "language": language}
+        if mode not in get_args(Mode):
+            raise ValueError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
+        self.options: dict[str, Any] = {
+            "limits": limits,
+            "tenant": tenant,
+            "language": language,
+            "mode": mode,
+        }
         self._given = runtime
         self._own = SyncRuntime() if runtime is None else None  # now, to refuse a bad setting
         self._lock = threading.Lock()

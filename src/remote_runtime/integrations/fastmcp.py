@@ -1,13 +1,16 @@
 """A sandbox provider for FastMCP's code mode."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from remote_runtime import Limits, Runtime, SyncRuntime
+from remote_runtime import Limits, Mode, RunResult, Runtime, SyncRuntime
+from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._images import images_of, left_out
 from remote_runtime.integrations._runner import Function, Runner
 
 with needs_extra("fastmcp"):
@@ -15,18 +18,30 @@ with needs_extra("fastmcp"):
     from fastmcp.exceptions import ToolError
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
     from fastmcp.server.providers import Provider
-    from fastmcp.tools import ToolResult
+    from fastmcp.tools import Tool, ToolResult
     from mcp import MCPError
-    from mcp.types import INTERNAL_ERROR
+    from mcp.types import INTERNAL_ERROR, ContentBlock, ImageContent, TextContent
 
 __all__ = ["CodeSandbox"]
+
+_CALL_TOOL = Entry(
+    "call_tool",
+    "Call one of this server's tools.",
+    {
+        "properties": {"tool_name": {"type": "string"}, "params": {"type": "object"}},
+        "required": ["tool_name", "params"],
+    },
+)
+_additions: ContextVar[list[ContentBlock]] = ContextVar("additions")
+"""What is to follow the value in the reply to the current call."""
 
 
 class CodeSandbox:
     """Runs the programs of `CodeMode(sandbox_provider=...)`.
 
-    It adds itself to `server`, to close with it, and to report a broken sandbox as a protocol
-    error, which a client raises and does not show to its model.
+    It adds itself to `server`: to close with it, to describe its mode, to add displays, notes and
+    `images` to replies, and to report a broken sandbox as a protocol error, which a client raises
+    and does not show to its model.
     """
 
     def __init__(
@@ -36,9 +51,18 @@ class CodeSandbox:
         runtime: Runtime | SyncRuntime | None = None,
         limits: Limits | None = None,
         tenant: str | None = None,
+        mode: Mode = "function",
+        images: bool = True,
     ) -> None:
-        self._runner = Runner(runtime, limits, tenant)
+        if not isinstance(images, bool):
+            raise TypeError(f"images must be True or False, not {type(images).__name__}")
+        self._runner = Runner(runtime, limits, tenant, mode=mode)
+        self._has_images = images
         server.add_middleware(_ProtocolErrors())
+        server.add_middleware(_Additions())
+        if mode != "function":
+            catalog = Catalog([_CALL_TOOL], "python", mode, has_images=images)
+            server.add_middleware(_Description(server, self, catalog.describe()))
         server.add_provider(_Lifetime(self._runner))
 
     async def run(
@@ -51,9 +75,22 @@ class CodeSandbox:
         """Return the program's value or, if it has none, what it printed."""
         functions = {name: _function(one) for name, one in (external_functions or {}).items()}
         result = await self._runner.arun(code, functions, inputs)
+        images, omissions = images_of(result) if self._has_images else ([], "")
         if not result.ok:
-            raise ToolError(result.to_text())  # the one kind that a server never masks
-        return result.to_text() if result.value is None and result.logs else result.value
+            omissions += left_out(len(images), "the program failed")
+            raise ToolError(result.to_text() + omissions)  # the one kind that a server never masks
+        is_text = result.value is None and bool(result.logs)
+        additions = _additions.get([])
+        if text := (("" if is_text else _beside_the_value(result)) + omissions).lstrip("\n"):
+            additions.append(TextContent(text=text))
+        additions += (ImageContent(data=one.as_base64(), mime_type=one.mime_type) for one in images)
+        return result.to_text() if is_text else result.value
+
+
+def _beside_the_value(result: RunResult) -> str:
+    if not (result.outputs or result.notes):
+        return ""
+    return RunResult(outputs=result.outputs, notes=result.notes).to_text()
 
 
 def _function(function: Callable[..., Any]) -> Function:
@@ -80,6 +117,46 @@ class _ProtocolErrors(Middleware):
                 raise
             # The server has logged the cause, and its own message is masked if it should be.
             raise MCPError(INTERNAL_ERROR, f"The sandbox failed. {error}") from error.__cause__
+
+
+class _Additions(Middleware):
+    """They are added last, so that the server turns a value into a reply just as it would alone."""
+
+    async def on_call_tool(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
+    ) -> ToolResult:
+        additions: list[ContentBlock] = []
+        token = _additions.set(additions)
+        try:
+            reply = await call_next(context)
+        finally:
+            _additions.reset(token)
+        if not additions:
+            return reply
+        return reply.model_copy(update={"content": [*reply.content, *additions]})
+
+
+class _Description(Middleware):
+    """Replaces `CodeMode`'s stock description, which is true only of the default mode."""
+
+    def __init__(self, server: FastMCP[Any], sandbox: CodeSandbox, description: str) -> None:
+        self._server = server
+        self._sandbox = sandbox
+        self._description = description
+
+    async def on_list_tools(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Sequence[Tool]]
+    ) -> Sequence[Tool]:
+        transforms: list[Any] = self._server.transforms
+        names = {
+            each.execute_tool_name
+            for each in transforms
+            if getattr(each, "sandbox_provider", None) is self._sandbox
+            and each.execute_description is None
+        }
+        update = {"description": self._description}
+        tools = await call_next(context)
+        return [tool.model_copy(update=update) if tool.name in names else tool for tool in tools]
 
 
 class _Lifetime(Provider):

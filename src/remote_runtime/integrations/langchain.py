@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
-from remote_runtime import Limits, RunResult, Runtime, SyncRuntime
+from remote_runtime import Limits, Mode, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._images import images_of, wants_images
 from remote_runtime.integrations._runner import ClosedByItsUser, Function, Runner
 
 with needs_extra("langchain"):
@@ -19,16 +20,22 @@ with needs_extra("langchain"):
 
 __all__ = ["CodeTool"]
 
+_Content = str | list[dict[str, str]]
+
 
 class _Arguments(BaseModel):
     code: str = Field(description="The whole program.")
 
 
 class CodeTool(ClosedByItsUser, BaseTool):
-    """Runs a program that can call `tools`. Its content is text, and its artifact a `RunResult`."""
+    """Runs a program that can call `tools`. Its artifact is a `RunResult`.
+
+    Its content is text or, when there are `images` to pass on, a text block and image blocks.
+    """
 
     _runner: Runner = PrivateAttr()
     _functions: dict[str, Function] = PrivateAttr()
+    _has_images: bool = PrivateAttr()
 
     def __init__(
         self,
@@ -39,10 +46,13 @@ class CodeTool(ClosedByItsUser, BaseTool):
         tenant: str | None = None,
         language: str = "python",
         name: str = "run_code",
+        mode: Mode = "function",
+        images: bool | None = None,
     ) -> None:
-        runner = Runner(runtime, limits, tenant, language)
+        runner = Runner(runtime, limits, tenant, language, mode)
         listed = list(tools)
-        catalog = Catalog(map(_entry, listed), language)
+        has_images = wants_images(images, mode)
+        catalog = Catalog(map(_entry, listed), language, mode, has_images=has_images)
         by_name = {tool.name: tool for tool in listed}
         super().__init__(
             name=name,
@@ -51,17 +61,32 @@ class CodeTool(ClosedByItsUser, BaseTool):
             response_format="content_and_artifact",
         )
         self._runner = runner
+        self._has_images = has_images
         self._functions = catalog.functions(lambda name, arguments: _call(by_name[name], arguments))
 
-    def _run(self, code: str) -> tuple[str, RunResult]:
-        return _reply(self._runner.run(code, self._functions))
+    def _run(self, code: str) -> tuple[_Content, RunResult]:
+        return self._reply(self._runner.run(code, self._functions))
 
-    async def _arun(self, code: str) -> tuple[str, RunResult]:
-        return _reply(await self._runner.arun(code, self._functions))
+    async def _arun(self, code: str) -> tuple[_Content, RunResult]:
+        return self._reply(await self._runner.arun(code, self._functions))
+
+    def _reply(self, result: RunResult) -> tuple[_Content, RunResult]:
+        return _with_images(result) if self._has_images else result.to_text(), _artifact(result)
 
 
-def _reply(result: RunResult) -> tuple[str, RunResult]:
-    return result.to_text(), result.model_copy(update={"value": _storable(result.value)})
+def _with_images(result: RunResult) -> _Content:
+    images, left_out = images_of(result)
+    text = result.to_text() + left_out
+    blocks = [
+        {"type": "image", "base64": image.as_base64(), "mime_type": image.mime_type}
+        for image in images
+    ]
+    return [{"type": "text", "text": text}, *blocks] if blocks else text
+
+
+def _artifact(result: RunResult) -> RunResult:
+    outputs = [each.model_copy(update={"data": _storable(each.data)}) for each in result.outputs]
+    return result.model_copy(update={"value": _storable(result.value), "outputs": outputs})
 
 
 def _storable(value: Any) -> Any:

@@ -7,14 +7,21 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from remote_runtime import Limits, RunFailedError, Runtime, SyncRuntime
+from remote_runtime import Limits, Mode, RunFailedError, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._images import images_of, wants_images
 from remote_runtime.integrations._runner import ClosedByItsUser, Runner
 
 with needs_extra("openai-agents"):
-    from agents import AgentsException, FunctionTool, ToolTimeoutError
+    from agents import (
+        AgentsException,
+        FunctionTool,
+        ToolOutputImage,
+        ToolOutputText,
+        ToolTimeoutError,
+    )
     from agents.tool import (
         ToolOriginType,
         get_function_tool_origin,
@@ -25,6 +32,8 @@ with needs_extra("openai-agents"):
     from agents.tool_context import ToolContext
 
 __all__ = ["CodeTool"]
+
+_Reply = str | list[ToolOutputText | ToolOutputImage]
 
 
 class _RunFailedError(RunFailedError, AgentsException):
@@ -47,8 +56,11 @@ class CodeTool(ClosedByItsUser, FunctionTool):
         tenant: str | None = None,
         language: str = "python",
         name: str = "run_code",
+        mode: Mode = "function",
+        images: bool | None = None,
     ) -> None:
-        self._runner = Runner(runtime, limits, tenant, language)
+        self._runner = Runner(runtime, limits, tenant, language, mode)
+        self._has_images = wants_images(images, mode)
         listed = list(map(_checked, tools))
         self._catalog = Catalog(
             (
@@ -56,11 +68,13 @@ class CodeTool(ClosedByItsUser, FunctionTool):
                 for tool in listed
             ),
             language,
+            mode,
+            has_images=self._has_images,
         )
         self._tools = {tool.name: tool for tool in listed}
         super().__init__(name, self._catalog.describe(), PARAMETERS, self._invoke)
 
-    async def _invoke(self, context: ToolContext[Any], arguments: str) -> str:
+    async def _invoke(self, context: ToolContext[Any], arguments: str) -> _Reply:
         try:
             code = json.loads(arguments)["code"]
         except (ValueError, LookupError, TypeError):
@@ -69,9 +83,10 @@ class CodeTool(ClosedByItsUser, FunctionTool):
             return 'Error: the arguments must be a JSON object with the program as text in "code".'
         dispatch = functools.partial(self._call, context, itertools.count(1))
         try:
-            return (await self._runner.arun(code, self._catalog.functions(dispatch))).to_text()
+            result = await self._runner.arun(code, self._catalog.functions(dispatch))
         except RunFailedError as error:
             raise _RunFailedError(error.result) from error.__cause__
+        return _with_images(result) if self._has_images else result.to_text()
 
     async def _call(
         self, parent: ToolContext[Any], numbers: Iterator[int], name: str, arguments: dict[str, Any]
@@ -105,6 +120,16 @@ class CodeTool(ClosedByItsUser, FunctionTool):
             if message is None:
                 raise
             raise CallError(message) from error
+
+
+def _with_images(result: RunResult) -> _Reply:
+    images, left_out = images_of(result)
+    text = result.to_text() + left_out
+    parts = [
+        ToolOutputImage(image_url=f"data:{image.mime_type};base64,{image.as_base64()}")
+        for image in images
+    ]
+    return [ToolOutputText(text=text), *parts] if parts else text
 
 
 def _checked(tool: FunctionTool) -> FunctionTool:

@@ -9,14 +9,15 @@ from typing import Any, Self
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from remote_runtime import Limits, Runtime, SyncRuntime
+from remote_runtime import Limits, Mode, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._images import images_of, wants_images
 from remote_runtime.integrations._runner import Runner
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import RunContext, ToolDefinition, ToolDenied, ToolReturn
+    from pydantic_ai import BinaryImage, RunContext, ToolDefinition, ToolDenied, ToolReturn
     from pydantic_ai.exceptions import (
         ApprovalRequired,
         CallDeferred,
@@ -45,6 +46,7 @@ class _CodeTool(ToolsetTool[Any]):
 
     tools: dict[str, ToolsetTool[Any]]
     catalog: Catalog
+    has_images: bool
 
 
 @dataclass
@@ -60,13 +62,16 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
     tenant: str | None = None
     language: str = "python"
     name: str = "run_code"
+    mode: Mode = "function"
+    images: bool | None = None
     # A field, so that the copies that the framework makes for each run share it.
     _runner: Runner = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         if not isinstance(self.wrapped, AbstractToolset):
             raise TypeError("wrap a toolset, such as FunctionToolset([...])")
-        runner = Runner(self.runtime, self.limits, self.tenant, self.language)
+        runner = Runner(self.runtime, self.limits, self.tenant, self.language, self.mode)
+        wants_images(self.images, self.mode)  # to refuse a bad one now
         if self._runner is None or not self._runner.is_like(runner):
             self._runner = runner
 
@@ -89,12 +94,15 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
         if self.name in outside:
             raise UserError(f"a wrapped tool is named {self.name!r}; give CodeToolset another name")
         definitions = {name: tool.tool_def for name, tool in inside.items()}
+        has_images = wants_images(self.images, self.mode) and _may_take_images(ctx.model)
         catalog = Catalog(
             (
                 Entry(name, tool.description, tool.parameters_json_schema, tool.return_schema)
                 for name, tool in definitions.items()
             ),
             self.language,
+            self.mode,
+            has_images=has_images,
         )
         definition = ToolDefinition(
             name=self.name,
@@ -109,6 +117,7 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
             args_validator=_VALIDATOR,
             tools=inside,
             catalog=catalog,
+            has_images=has_images,
         )
         return {self.name: code_tool, **outside}
 
@@ -123,9 +132,14 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
             return await super().call_tool(name, tool_args, ctx, tool)
         calls = _NestedCalls(self.wrapped, tool, ctx)
         result = await self._runner.arun(tool_args["code"], tool.catalog.functions(calls.make))
+        images, left_out = images_of(result) if tool.has_images else ([], "")
+        text = result.to_text() + left_out
+        pictures = [BinaryImage(image.data, media_type=image.mime_type) for image in images]
         if not result.ok:
-            raise ToolFailed(result.to_text())  # `ModelRetry` would allow only one mistake
-        return ToolReturn(result.to_text(), content=calls.content or None)
+            if pictures:
+                ctx.enqueue(*pictures)  # since a failure holds only text
+            raise ToolFailed(text)  # `ModelRetry` would allow only one mistake
+        return ToolReturn(text, content=[*calls.content, *pictures] or None)
 
 
 class _NestedCalls:
@@ -170,6 +184,13 @@ class _NestedCalls:
             raise CallError(f"{call.tool_name} {problem}") from error
         finally:
             self._running -= 1
+
+
+def _may_take_images(model: object) -> bool:
+    try:
+        return bool(getattr(model, "profile", {}).get("supports_image_input", True))
+    except NotImplementedError:  # a `FallbackModel` has no profile of its own
+        return True
 
 
 def _fits_a_program(tool: ToolDefinition) -> bool:

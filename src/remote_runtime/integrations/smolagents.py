@@ -1,16 +1,29 @@
 """An executor for smolagents' `CodeAgent`."""
 
+import io
 import keyword
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from remote_runtime import Limits, RunFailedError, RunResult, SyncRuntime, SyncSession
+from remote_runtime import (
+    ErrorKind,
+    Limits,
+    Mode,
+    RunFailedError,
+    RunResult,
+    SyncRuntime,
+    SyncSession,
+)
 from remote_runtime.integrations._endings import CallError, Watch, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._images import Image, images_of, left_out
 from remote_runtime.integrations._runner import Runner
 
 with needs_extra("smolagents"):
+    import PIL.Image
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
+    from smolagents.memory import ActionStep
     from smolagents.utils import truncate_content
 
 __all__ = ["CodeExecutor"]
@@ -22,12 +35,23 @@ def final_answer(*args, **kwargs):
     {_HOST}["final_answer"](*args, **kwargs)
     raise SystemExit(0)
 """
+_INSTRUCTIONS = {
+    "function": "The value of the last expression of your code is its output.",
+    "notebook": "Your code runs as a notebook cell: its last expression is displayed as its "
+    "output, and `display` shows any other object.",
+    "script": "Your code runs as a script: its last expression is ignored, so print what you want "
+    "to see.",
+}
+_REFUSALS = (ErrorKind.INVALID_OUTPUT, ErrorKind.OUTPUT_LIMIT)
+_MOST_PIXELS = 25_000_000
+_LONGEST_SIDE_PIXELS = 2048
 
 
 class CodeExecutor(PythonExecutor):
     """Runs an agent's steps in one session, while its tools and managed agents stay on the host.
 
-    Each `agent.run` starts a new session, unless `keep_state` is set.
+    Each `agent.run` starts a new session, unless `keep_state` is set. Give the agent
+    `instructions`, so that its model knows the mode, and `show_images` as a step callback.
     """
 
     def __init__(
@@ -37,8 +61,10 @@ class CodeExecutor(PythonExecutor):
         limits: Limits | None = None,
         tenant: str | None = None,
         keep_state: bool = False,
+        mode: Mode = "function",
     ) -> None:
-        self._runner = Runner(runtime, limits, tenant)
+        self._runner = Runner(runtime, limits, tenant, mode=mode)
+        self._mode = mode
         self._runner.sync_runtime()  # which refuses a `Runtime`
         self._keep_state = keep_state
         self._session: SyncSession | None = None
@@ -46,7 +72,13 @@ class CodeExecutor(PythonExecutor):
         self._variables: dict[str, Any] = {}
         self._are_variables_sent = False
         self._logs = ""
+        self._images: tuple[list[Image], str] = [], ""
         self._failure: Exception | None = None
+
+    @property
+    def instructions(self) -> str:
+        """What becomes of the last expression in this mode, for `CodeAgent(instructions=...)`."""
+        return _INSTRUCTIONS[self._mode]
 
     @property
     def state(self) -> dict[str, Any]:
@@ -71,7 +103,7 @@ class CodeExecutor(PythonExecutor):
         self._tools = dict(tools)
 
     def __call__(self, code_action: str) -> CodeOutput:
-        self._logs, self._failure = "", None
+        self._logs, self._images, self._failure = "", ([], ""), None
         step = _Step(self._tools)
         try:
             session, note = self._prepare(step)
@@ -81,20 +113,42 @@ class CodeExecutor(PythonExecutor):
             raise
         if result.state_lost:
             self._are_variables_sent = False
-        logs = truncate_content("".join(entry.text for entry in result.logs))
+        self._images = images_of(result)
+        output, shown = result.value, [each for each in result.outputs if each.is_result]
+        if result.ok and output is None and shown and self._mode == "notebook":
+            output = RunResult(outputs=shown).to_text(sys.maxsize)
+        elif not (result.error and result.error.kind in _REFUSALS):
+            shown = []  # it belongs among the logs
+        logs = truncate_content(_transcript(result, skips_result=bool(shown)))
         self._logs = f"{note}\n{logs}" if note else logs
+        if not (result.ok or step.answers):
+            ending = result.model_copy(update={"logs": [], "outputs": shown})
+            raise InterpreterError(ending.to_text())
+        self._add_lines([f"Note: {text}" for text in result.notes])
         if step.answers:
             return CodeOutput(output=step.answers[0], logs=self._logs, is_final_answer=True)
-        if not result.ok:
-            raise InterpreterError(result.model_copy(update={"logs": []}).to_text())
         if result.state_note:
             self._logs += f"{result.state_note}\n"
-        return CodeOutput(output=result.value, logs=self._logs, is_final_answer=False)
+        return CodeOutput(output=output, logs=self._logs, is_final_answer=False)
+
+    def show_images(self, step: ActionStep) -> None:
+        """A step callback that shows the model the step's images, which an executor cannot do."""
+        (images, omissions), self._images = self._images, ([], "")
+        pictures = [picture for picture in map(_decode, images) if picture is not None]
+        if pictures:
+            step.observations_images = [*(step.observations_images or ()), *pictures]
+        if omissions := omissions + left_out(len(images) - len(pictures), "damaged or too large"):
+            step.observations = (step.observations or "") + omissions
 
     def cleanup(self) -> None:
         """End the session, and close the runtime if this executor made it."""
         self._close_session()
         self._runner.close()
+
+    def _add_lines(self, lines: list[str]) -> None:
+        if lines and self._logs and not self._logs.endswith("\n"):
+            self._logs += "\n"
+        self._logs += "".join(f"{line}\n" for line in lines)
 
     def _prepare(self, step: "_Step") -> tuple[SyncSession, str | None]:
         """Define the tools and variables in a run of their own, so that line numbers hold.
@@ -120,6 +174,29 @@ class CodeExecutor(PythonExecutor):
         session, self._session = self._session, None
         if session is not None:
             session.close()
+
+
+def _transcript(result: RunResult, *, skips_result: bool) -> str:
+    """The logs, with the text of each display in its place."""
+    outputs = [each for each in result.outputs if not (skips_result and each.is_result)]
+    if not outputs:
+        return "".join(entry.text for entry in result.logs)
+    return RunResult(logs=result.logs, outputs=outputs).to_text(sys.maxsize) + "\n"
+
+
+def _decode(image: Image) -> PIL.Image.Image | None:
+    """The agent takes only decoded images, and keeps them all, so their size is bounded."""
+    only_format = [image.mime_type.removeprefix("image/").upper()]
+    try:
+        with PIL.Image.open(io.BytesIO(image.data), formats=only_format) as opened:
+            if opened.width * opened.height > _MOST_PIXELS:
+                return None
+            # The agent saves it as a PNG, which not every colour mode allows.
+            picture = opened.convert("RGB" if opened.mode == "RGB" else "RGBA")
+    except Exception:  # Pillow has many kinds for a damaged file
+        return None
+    picture.thumbnail((_LONGEST_SIDE_PIXELS, _LONGEST_SIDE_PIXELS))
+    return picture
 
 
 class _Step:

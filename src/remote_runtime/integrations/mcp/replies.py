@@ -1,20 +1,18 @@
 """A run's result, as the reply to a client."""
 
-import base64
 from typing import Any
 
 from mcp import types
 from pydantic_core import from_json, to_json
 
 from remote_runtime import RunResult
+from remote_runtime.integrations._images import images_of
 
 _TEXT_CHARS = 20_000
 _VALUE_BYTES = 64 * 2**10
 _VALUE_LEVELS = 50  # clients' parsers give up sooner than the runtime does
 _MESSAGE_CHARS = 2000
 _MOST_FILES = 100
-_MOST_IMAGES = 10
-_IMAGE_BYTES = 4 * 2**20
 
 
 def reply_to(result: RunResult) -> types.CallToolResult:
@@ -32,17 +30,10 @@ def reply_to(result: RunResult) -> types.CallToolResult:
     if result.files:
         data["files"] = [name[:255] for name in list(result.files)[:_MOST_FILES]]
 
-    images, room = [], _IMAGE_BYTES
-    for image in result.images[:_MOST_IMAGES]:
-        if len(image) <= room:
-            room -= len(image)
-            images.append(
-                types.ImageContent(data=base64.b64encode(image).decode(), mime_type="image/png")
-            )
-    if left_out := len(result.images) - len(images):
-        text += f"\nImages left out, as too many or too large: {left_out}."
+    images, left_out = images_of(result)
+    blocks = [types.ImageContent(data=one.as_base64(), mime_type=one.mime_type) for one in images]
     return types.CallToolResult(
-        content=[types.TextContent(text=text), *images],
+        content=[types.TextContent(text=text + left_out), *blocks],
         structured_content=data,
         is_error=not result.ok,
     )
