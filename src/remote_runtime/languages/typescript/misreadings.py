@@ -24,6 +24,53 @@ _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 _NEVER_ALONE = frozenset({b"let", b"export", b"await", b"new"})
 _MEMBER_PREFIXES = frozenset({b"static", b"get", b"set"})
 
+# Spaces and comments. The bounds keep a search linear where comments are never closed.
+_GAP = rb"(?:\s*+(?://.{0,200}+\n|/\*(?s:.{0,200}?)\*/)){0,4}+\s*+"
+WORD_START = rb"(?<![\w$\\\x80-\xff])"
+_NAME = (
+    rb"(?:any|number|boolean|string|symbol|object|unknown|never|undefined"
+    rb"|unique|keyof|infer|readonly|asserts|abstract|await|yield)(?![\w$])"
+)
+_LABEL = rb"(?:void|null|true|false|new|typeof|function|import|const)"
+_COLON = _GAP + rb"\??\s*+:"
+# Where the grammar takes the name of a parameter or of a tuple's member for a keyword. Each of
+# these words means the same to us as any other name, wherever else the pattern finds it.
+_KEYWORD_AS_NAME = re.compile(
+    b"|".join(
+        (
+            WORD_START + rb"(?=" + _NAME + _GAP + rb"(?:[,:?)\]]|is\s++[\w${]))",
+            WORD_START + rb"(?=" + _LABEL + _COLON + rb")",
+            rb"(?<=[\[,.]) *+(?=this" + _COLON + rb")",
+            rb"\basserts ++(?=" + _NAME + rb")",
+        )
+    )
+)
+_UNIQUE_SYMBOL = re.compile(rb"\bunique(?=[ \t]++symbol\b)")
+_LONE_PATTERN = re.compile(
+    rb"\(\s*+\{(?:[\w$]++\s*+(?::|(?=[,}\]]))|[\s,{}\[\]])*+\)(?=" + _GAP + rb"=>)"
+)
+_KEY = re.compile(rb"(?<![\w$])[\w$]++\s*+:")
+_BRACES_TO_BRACKETS = bytes.maketrans(b"{}", b"[]")
+
+
+def plain_parameters(text: bytes) -> bytes:
+    """Respell, at the same length, the parameters that the grammar would read as types.
+
+    `(any) => void` becomes `(_ny) => void`, and `({a: b}) => void` becomes `([   b]) => void`.
+    """
+    text = _LONE_PATTERN.sub(
+        lambda found: _KEY.sub(_spaces, found[0]).translate(_BRACES_TO_BRACKETS), text
+    )
+    text = _UNIQUE_SYMBOL.sub(_spaces, text)  # since it needs `symbol` to stay as it is
+    plain = bytearray(text)
+    for found in _KEYWORD_AS_NAME.finditer(text):
+        plain[found.end()] = ord("_")
+    return bytes(plain)
+
+
+def _spaces(found: re.Match[bytes]) -> bytes:
+    return b" " * len(found[0])
+
 
 class Corrector:
     """Changes the shadow source, one round for each parse."""
@@ -81,7 +128,8 @@ class Corrector:
     def _correct_node(self, node: Node, starts_statement: bool, failed: bool) -> None:
         match node.kind:
             case "non_null_expression" if node.children[0].kind in _LOOSE:
-                self._erase(node.end - 1, node.end)
+                if self._shadow[node.children[0].end - 1] != ord(">"):  # as in `a < b > !c`
+                    self._erase(node.end - 1, node.end)
             case "string" if not failed and _BARE_NEWLINE.search(
                 self._shadow, node.start, node.end
             ):
@@ -92,6 +140,8 @@ class Corrector:
                 self._split_if_continued(node)
             case "parenthesized_expression" if annotation := node.get("type"):
                 self._force_parameters(node, annotation)
+            case "parenthesized_type":
+                self._force_function_type(node)
             case "update_expression" if not node.children[-1].named:
                 self._split_if_continued(node)
             case "lookup_type" | "array_type":
@@ -128,9 +178,38 @@ class Corrector:
             self._erase(annotation.start, annotation.end)
             self._shadow[annotation.start] = ord("?")
 
+    def _force_function_type(self, group: Node) -> None:
+        """In `(a): (b) => C => d`, write `()`, since the result's type is `(b) => C`."""
+        arrow = self._following.get(group.end)
+        if arrow is None or arrow.kind != "=>" or arrow.parent.kind != "arrow_function":
+            return
+        body = arrow.parent.children[-1]
+        while body.kind == "arrow_function" and not body.get("return_type"):
+            if body.children[0].field == "parameter":
+                if self._is_type(self._bytes(group) + b"=>_"):
+                    self._blank(group.start + 1, group.end - 1)
+                return
+            body = body.children[-1]
+
+    def _keep_logical_operators(self, arguments: Node) -> bool:
+        """In `a < b[0] && c > (d)` the grammar sees a type with two `&`. Write `??` for them."""
+        call = arguments.parent.get("arguments")
+        if call and call.kind == "arguments" and not call.parts:
+            return False  # `> ()` ends no comparison.
+        starts = [
+            token.start
+            for token in arguments.walk()
+            if token.kind in ("&", "|") and self._shadow.startswith((b"&&", b"||"), token.start)
+        ]
+        for start in starts:
+            self._shadow[start : start + 2] = b"??"
+        return bool(starts)
+
     def _correct_type_arguments(self, node: Node) -> None:
         owner = node.parent
         following = self._following.get(node.end)
+        if owner.kind.endswith("_expression") and self._keep_logical_operators(node):
+            return
         if owner.kind == "call_expression":
             if owner.children[0].kind in _LOOSE:
                 self._erase(node.start, node.end)
@@ -138,10 +217,11 @@ class Corrector:
             if following.kind == "`":
                 self._erase(node.start, node.end)
             elif owner.kind != "ERROR" and (
-                following.kind in ("+", "-")
-                or (following.kind in ("[", "++", "--") and not self._ends_line(node))
+                following.kind in ("+", "-", "<", ">")
+                or self._shadow.startswith((b">>", b">="), node.end - 1)
+                or (following.kind in ("[", "++", "--", "!") and not self._ends_line(node))
             ):
-                self._shadow[node.start] = ord("%")  # Comparisons, as in `f(a < b, c > -1)`.
+                self._shadow[node.start] = ord("%")  # Comparisons, as in `i < a[0] >> 1`.
 
     def _correct_tokens(self, tokens: list[Node]) -> None:
         # For each open bracket: whether it opens an arrow's body, and each `<` left open in it.
@@ -170,10 +250,14 @@ class Corrector:
             return
         if following.kind in ("(", "`") or self._ends_line(closing):
             for start in angles:
-                if self._reader.accepts(b"let _: _" + self._shadow[start : closing.end] + b";"):
+                if self._is_type(b"_" + self._shadow[start : closing.end]):
                     self._erase(start, closing.end)
                     angles.clear()
                     return
+
+    def _is_type(self, text: bytes) -> bool:
+        text = text.replace(b"&&", b"??").replace(b"||", b"??")
+        return self._reader.accepts(b"let _: " + plain_parameters(text) + b";")
 
     def _split_declaration(self, node: Node) -> None:
         following = self._following.get(node.end)

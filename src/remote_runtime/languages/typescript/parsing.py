@@ -8,14 +8,14 @@ falls in a string or a comment has no effect.
 import re
 
 from remote_runtime.languages.typescript.edits import Edits
-from remote_runtime.languages.typescript.misreadings import Corrector
+from remote_runtime.languages.typescript.misreadings import WORD_START, Corrector, plain_parameters
 from remote_runtime.languages.typescript.program import SourceError
 from remote_runtime.languages.typescript.syntax import Node, Reader
 
 _MAX_PARSES = 12
 
 _SOFT_KEYWORD = rb"(?:as|of|using|abstract|accessor|satisfies)(?![\w$])"
-_WORD_START = rb"(?<![\w$\\\x80-\xff])"
+_AFTER_OPERAND = rb"(?: *+[-+*/%^&|<>=!?:;,.()\[\]}`]| ++(?:in|of|instanceof) (?![=<{]))"
 
 # Valid code that the grammar rejects: the group is overwritten with the text, then the filler.
 _GAPS = [
@@ -25,6 +25,8 @@ _GAPS = [
         (rb"(\\[\\`$nrt])", b"", b"_"),
         (rb"\?(\.)\d", b"", b" "),
         (rb">(\?\.)\(", b"", b" "),
+        # After `a <`, a number with a sign can only be a type to the grammar. A name can be either.
+        (rb"[<,|&(\[?:] *+([-+] *+\.?\d(?:[eE][-+]\d|[\w.])*+)", b"", b"_"),
         (rb"\\(u(?![0-9a-fA-F]{4}|\{[0-9a-fA-F]+\})|x(?![0-9a-fA-F]{2}))", b"", b"_"),
         (rb"(?:[<,]|\*/)\s*+(in out|in|out)(?= ++[\w$]++ *+(?:[,>=\n]|extends\b))", b"", b" "),
         (rb"\n[ \t]*+(in out) (?=[A-Z])", b"", b" "),
@@ -34,8 +36,10 @@ _GAPS = [
         (rb"\b(static declare) (?=[\w$#])", b"declare static", b" "),
         (rb"\n[ \t]*+(i)n(?:stanceof)?[\d_$]", b"", b"_"),
         (rb"\b(?:let|const|var) ++(?=" + _SOFT_KEYWORD + rb")(.)", b"", b"_"),
-        (_WORD_START + rb"(?=" + _SOFT_KEYWORD + rb" *+(?:[=;,:)\]}?]|\.[^\d]))(.)", b"", b"_"),
-        (_WORD_START + rb"(?=(?:using|abstract|accessor) *+(?:[(.+/<>&|!-]|\Z))(.)", b"", b"_"),
+        (WORD_START + rb"(?=" + _SOFT_KEYWORD + rb" *+(?:[=;,:)\]}?]|\.[^\d]))(.)", b"", b"_"),
+        (WORD_START + rb"(?=(?:using|abstract|accessor) *+(?:[(.+/<>&|!-]|\Z))(.)", b"", b"_"),
+        (WORD_START + rb"(?=(?:using|interface)" + _AFTER_OPERAND + rb")(.)", b"", b"_"),
+        (WORD_START + rb"(?=(?:abstract|undefined|yield) *+[-+*/%&|^]?=|abstract\[)(.)", b"", b"_"),
     )
 ]
 _ACCESSOR = re.compile(rb"\baccessor ++[\w$#]")
@@ -63,6 +67,7 @@ def parse(reader: Reader, edits: Edits) -> Node:
 
 def _bridge_gaps(shadow: bytearray) -> bool:
     before = bytes(shadow)
+    shadow[:] = plain_parameters(before)
     for pattern, text, filler in _GAPS:
         for match in pattern.finditer(bytes(shadow)):
             start, end = match.span(1)
