@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 from runner_source import linux
 
@@ -19,6 +21,21 @@ _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _READ_ONLY = 1
 
 
+class Substitute(NamedTuple):
+    """A file of ours that a run sees in the place of one of the system's."""
+
+    path: str
+    source: str
+    status: os.stat_result
+    """That of `source`, which a run's mounts hide."""
+
+    def is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(os.stat(self.path), self.status)
+        except OSError:
+            return False
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
@@ -27,7 +44,7 @@ def covered(paths: Iterable[str]) -> list[str]:
     return sorted(path for path in paths if any(is_within(path, own) for own in OWN_FOLDERS))
 
 
-def enter(run_folder: str, kept_in_view: list[str]) -> None:
+def enter(run_folder: str, kept_in_view: list[str], substitutes: Iterable[Substitute]) -> None:
     """Hide the folders of other runs, and all else under `OWN_FOLDERS` but `kept_in_view`."""
     user, group = os.geteuid(), os.getegid()
     linux.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
@@ -35,6 +52,12 @@ def enter(run_folder: str, kept_in_view: list[str]) -> None:
     linux.set_own("uid_map", b"%d %d 1" % (user, user))
     linux.set_own("gid_map", b"%d %d 1" % (group, group))
     linux.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
+
+    for substitute in substitutes:
+        if not substitute.is_in_place():
+            with suppress(OSError):  # A run is better off without it than without this wall.
+                ours, theirs = os.fsencode(substitute.source), os.fsencode(substitute.path)
+                linux.call("mount", ours, theirs, None, _MS_BIND, None)
 
     own = [path for path in OWN_FOLDERS if os.path.isdir(path)]
     kept = [(path, os.open(path, os.O_PATH)) for path in kept_in_view if os.path.exists(path)]

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner_source import folders, linux
-from runner_source.confinement import landlock, mounts, seccomp
+from runner_source.confinement import landlock, mounts, seccomp, users
 from runner_source.confinement.cgroup import Cgroup
 from runner_source.confinement.seccomp import Filter
 from runner_source.policy import Policy
@@ -43,6 +43,7 @@ class Walls(NamedTuple):
     has_cgroups: bool = False
     scaffolding_bytes: int = 0
     """What the mount points in a run's folder count for. They are not the program's."""
+    user_database: tuple[mounts.Substitute, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -72,7 +73,7 @@ class Walls(NamedTuple):
             linux.prctl(linux.PR_SET_DUMPABLE, 1)  # so that the supervisor can look inside
             linux.set_own("oom_score_adj", b"1000")
         if self.private_mounts:
-            mounts.enter(run_folder, self.covered)
+            mounts.enter(run_folder, self.covered, self.user_database)
             run_folder = mounts.TEMPORARY
         if self.names:
             linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
@@ -82,7 +83,7 @@ class Walls(NamedTuple):
             whole = self.private_mounts and self.policy.hides_host
             landlock.restrict(
                 self.landlock_abi,
-                readable=["/"] if whole else [*self.readable, *_OWN_PART_OF_PROC],
+                readable=["/"] if whole else self._readable_parts(),
                 writable=[run_folder, *_DEVICES],
             )
         return run_folder, seccomp.install(self.filter()) if self.seccomp else None
@@ -97,6 +98,11 @@ class Walls(NamedTuple):
             hides_host=self.policy.hides_host,
             abi=self.landlock_abi,
         )
+
+    def _readable_parts(self) -> list[str]:
+        # A rule holds for a file and not for its path, so these never open the system's own.
+        made_up = [file.path for file in self.user_database if file.is_in_place()]
+        return [*self.readable, *_OWN_PART_OF_PROC, *made_up]
 
     def _drop_capabilities(self) -> None:
         # Root's interpreter may be in another user's home. Landlock bounds what this can read.
@@ -114,7 +120,7 @@ def survey(policy: Policy) -> Walls:
     if policy.unconfined:
         return Walls(policy, [], [])
     readable = _readable_paths(policy)
-    walls = Walls(policy, readable, mounts.covered(readable))
+    walls = Walls(policy, readable, mounts.covered(readable), user_database=users.make_up(policy))
     with suppress(OSError):
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         walls = walls._replace(adopts_orphans=True)

@@ -9,6 +9,7 @@ import time
 from importlib import import_module
 from typing import Any
 
+from runner_source.confinement import users
 from runner_source.confinement.walls import Walls
 from runner_source.policy import Policy
 from runner_source.worker import streams
@@ -31,8 +32,9 @@ class PreloadError(Exception):
 def prepare(policy: Policy) -> None:
     """Do once, in the fork server, what is the same for every worker."""
     os.environ.update(_DEFAULTS)
-    for name in ("USER", "LOGNAME"):  # the user database is out of a program's reach
-        os.environ.setdefault(name, "sandbox")
+    user = users.name(policy)
+    for name in ("USER", "LOGNAME"):
+        os.environ.setdefault(name, user)
     if policy.preload:  # a pool of threads does not survive a fork
         os.environ.update(dict.fromkeys(_THREAD_POOLS, "1"))
     os.environ.update(policy.env)

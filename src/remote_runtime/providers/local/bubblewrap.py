@@ -17,6 +17,9 @@ _SCRIPT = (
     'exit "$status"'
 )
 
+USER_DATABASE = ("passwd", "group")
+"""Files in the sandbox's folder that are shown in /etc. The runner fills them."""
+
 
 def command(
     folder: str, readable: Sequence[str], *, network: bool, cgroup: str | None = None
@@ -36,6 +39,8 @@ def command(
     if not network:
         arguments.append("--unshare-net")
     arguments += ["--dir", "/tmp"]
+    for name in USER_DATABASE:  # before the grants, so that one of /etc covers them
+        arguments += ["--ro-bind", os.path.join(folder, name), f"/etc/{name}"]
     in_memory = [path for path in readable if Path(path).is_relative_to("/dev/shm")]
     arguments += _show([path for path in readable if path not in in_memory])
     arguments += ["--proc", "/proc", "--dev", "/dev", *_show(in_memory)]

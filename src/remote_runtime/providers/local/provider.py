@@ -242,6 +242,8 @@ async def _try_bubblewrap(
     )
     if launcher is None:
         return "bwrap is not on PATH"
+    for name in bubblewrap.USER_DATABASE:
+        await sandbox.write_file(name, b"")
     sandbox.launcher = launcher
     probe = await sandbox.spawn([sandbox.python, "-I", "-S", "-c", ""])
     status = await probe.wait()
