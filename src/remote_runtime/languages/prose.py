@@ -1,0 +1,66 @@
+"""Guesses whether a line is prose or code, for the places where fences alone cannot tell."""
+
+import re
+from enum import IntEnum
+
+GLANCE = 200
+"""How many characters of a line are looked at."""
+
+TEXT_LINE = re.compile(r"^[ \t]*+[^#\s].*", re.MULTILINE)
+"""A line that is neither blank, a heading nor a `#` comment."""
+
+_SENTENCE = re.compile(
+    r"[ \t]*+(?:(?:[-*>]|\d+[.)]) +)?\**+(?:[A-Z][a-z]+|I|A|OK)"
+    r"(?:['\u2019](?:s|d|m|t|ll|re|ve) |!(?: |$)"
+    r"|,? (?!(?:if|in|as|or|and|instanceof|satisfies|not|is None|is not) )"
+    r"(?:[A-Za-z]+(?:'[a-z]+)?,? [\w`\"']|[A-Za-z`\"].*[.:!]\**$))"
+)
+_CODE = re.compile(
+    r"(?:import|from|def|for|if|const|let|var|echo|cd|export) |[a-z]=\w"
+    r"""|[^"'{]*?(?:\w\(| = | --?\w|[|;$])"""
+)
+_INTRODUCTION = re.compile(r"[\w']+,? [\w']+,? .*:")
+_WORDS = re.compile(r"[\w ,']+[.:!]?")
+_ANNOUNCEMENT = re.compile(
+    r"\W*+(?:\w+ )?(?:output|result)(?: is| will be)?\W*|.*(?:prints|outputs|should see)\W*",
+    re.IGNORECASE,
+)
+
+
+class Look(IntEnum):
+    CODE = 0
+    WORDS = 1  # as both `make all` and `here you go` are
+    PROSE = 2
+
+
+def first_line(text: str) -> str:
+    line = TEXT_LINE.search(text)
+    return line[0][:GLANCE].rstrip() if line else ""
+
+
+def last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2]
+
+
+def look_of(line: str) -> Look:
+    line = line[:GLANCE].strip()
+    if not line or is_sentence(line) or (line[0].isupper() and line[-1] in ".:!"):
+        return Look.PROSE
+    return Look.WORDS if _WORDS.fullmatch(line) and not is_code(line) else Look.CODE
+
+
+def is_sentence(line: str) -> bool:
+    """This is strict, since a program that began with such a line would be taken for prose."""
+    return bool(_SENTENCE.match(line))
+
+
+def is_code(line: str) -> bool:
+    return bool(_CODE.match(line[:GLANCE].strip()))
+
+
+def is_introduction(line: str) -> bool:
+    return bool(_INTRODUCTION.fullmatch(line)) and not is_code(line)
+
+
+def announces_output(line: str) -> bool:
+    return bool(_ANNOUNCEMENT.fullmatch(line))
