@@ -70,6 +70,10 @@ REPLIES = [
     (SH, "Here's how:\n```bash\necho a\n```\nThat's all.", {3: "echo a"}, ["Line 1", "Line 5"]),
     (SH, "here's how\n```bash\necho 'a'\n```", {3: "echo 'a'"}, ["Line 1"]),
     (SH, 'a 5" disk\n```bash\necho "a"\n```', {3: 'echo "a"'}, ["Line 1"]),
+    (SH, '**Step 1:** a "file\n```sh\necho "a"\n```', {3: 'echo "a"'}, ["Line 1"]),
+    (SH, 'try "this\n```sh\necho a\n```\nand "that', {3: "echo a"}, ["Line 1", "Line 5"]),
+    (SH, "```sh\necho a\n```\n```shell-session\na\n```", {2: "echo a"}, ["Lines 4 to 6"]),
+    (TS, "a stray ` here\n```ts\nf(1)\n```", {3: "f(1)"}, ["Line 1"]),
     (SH, "do it with <<EOF:\n```bash\necho a\n```", {3: "echo a"}, ["Line 1"]),
     (SH, "```bash\necho don't\n```\nThat's all.", {2: "echo don't"}, ["Line 4"]),
     (SH, "```bash\necho `a\n```\nSee `b`.", {2: "echo `a"}, ["Line 4"]),
@@ -197,6 +201,10 @@ def test_the_fixtures_programs_are_never_changed():
             assert code.rstrip("\n") == f"\n\n{program}".rstrip("\n"), case["id"]
 
 
+def test_adjacent_templates_at_the_start_of_a_line_are_no_fence():
+    assert unwrap("tag\n```\na`;", TS) == Source("tag\n```\na`;")
+
+
 def test_notes_quote_what_was_left_out_and_are_few():
     notes = unwrap("import os\x1b\n" + "x" * 99 + "\n```py\nf()\n```\nThen:" * 9, PY).notes
 
@@ -224,6 +232,7 @@ def test_any_reply_gives_each_line_of_its_code_in_place(data, language):
 
     assert lines_of(source.code) == lines_of("\n".join(expected))
     assert source.notes
+    assert unwrap(source.code, language) == Source(source.code)
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join), st.sampled_from([PY, TS, SH]))
@@ -232,7 +241,7 @@ def test_any_text_keeps_its_line_numbers_and_loses_nothing_in_silence(text, lang
 
     for number, line in lines_of(source.code).items():
         assert all(part in original[number - 1] for part in line.split("; "))
-    assert source.notes or source.code.count("f(1)") == text.count("f(1)") or "~~~" in text
+    assert source.notes or source.code.count("f(1)") == text.count("f(1)")
 
 
 @given(st.lists(st.sampled_from([p for p in PIECES if not set(p) & set("'\"#<\\")]), max_size=14))

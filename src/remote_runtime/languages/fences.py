@@ -16,7 +16,7 @@ from remote_runtime.languages.prose import GLANCE, Look
 _NAMES = {
     "python": "python python3 python2 py py3 ipython ipython3",
     "typescript": "typescript ts tsx mts cts javascript js jsx mjs cjs node nodejs",
-    "shell": "shell sh bash zsh ksh dash shellscript",
+    "shell": "shell sh bash zsh ksh dash shellscript shell-script",
     "console": "console terminal",
     "output": "output stdout",
     "text": "text txt plaintext json",
@@ -26,7 +26,7 @@ _LABELS = {name: label for label, names in _NAMES.items() for name in names.spli
 _STEPS_A_MARKER = 5
 
 _OUTER_OPENING = re.compile(r"(`{3,}+|~{3,}+)([^`]*)")
-_INFO = re.compile(r"[ \t]*+\{?\.?(?P<name>(?:[A-Za-z]\w*+)?)(?:\.?\d)*+\}?[ \t]*+(?P<rest>.*)")
+_INFO = re.compile(r"[ \t]*+\{?\.?(?P<name>(?:[A-Za-z][\w-]*+)?)(?:\.?\d)*+\}?[ \t]*+(?P<rest>.*)")
 _MARGIN = re.compile(r"[ \t>]*+(?:(?:[-*+]|\d++[.)]) +)?")
 _CLOSED_ON_ITS_LINE = re.compile(r".*?```")
 _NO_MORE_CODE = re.compile(r"\s*+(?:```++[ \t]*+(?:\n|\Z)|\Z)")
@@ -198,7 +198,7 @@ class Reply:
         if (line_end := self._source.find("\n", start)) < 0:
             line_end = len(self._source)
         if not (prose.is_code(rest) or _NO_MORE_CODE.match(self._source, line_end)):
-            start, label = line_end, label or re.sub(r"\W.*", "", rest)
+            start, label = line_end, label or rest.partition(" ")[0]
         margin = re.sub(r"[^\t>]", " ", before) if starts_line else ""
         return Block(marker.start(), start, label=label, margin=margin)
 

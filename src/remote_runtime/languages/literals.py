@@ -72,7 +72,8 @@ _TYPESCRIPT = (
     _SHORT_STRING,
     "['\"]",
     # In tag```text` the marker is an empty template, and the start of another.
-    r"``(?<=\S``)(?=`[^`]*+`(?:[\s;),]|\Z))|``(?=`[^`\n]*+`[^`\n]*+$)",
+    r"``(?<=\S``)(?=`[^`]*+`(?:[\s;),]|\Z))",
+    r"``(?=`[^`\n]*+`[^`\n]*+$|`[^`]*+`[^`]*+\Z)",
     "`(?!``)" + _text("`$", r"\$(?!\{)", r"\$\{[\w. ]*+\}") + "`",
     _TILDES,
 )

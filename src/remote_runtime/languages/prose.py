@@ -10,16 +10,17 @@ TEXT_LINE = re.compile(r"^[ \t]*+[^#\s].*", re.MULTILINE)
 """A line that is neither blank, a heading nor a `#` comment."""
 
 _SENTENCE = re.compile(
-    r"[ \t]*+(?:(?:[-*>]|\d+[.)]) +)?\**+(?:[A-Z][a-z]+|I|A|OK)"
+    r"[ \t]*+(?:(?:[-*>]|\d+[.)]) +)?(?:\*\*\w|(?:Sure|Okay|OK|Certainly)\.|Step \d|"
+    r"(?:[A-Z][a-z]+|I|A|OK|here|this|the|an?|sure|okay|try|use|run|see|we|you)"
     r"(?:['\u2019](?:s|d|m|t|ll|re|ve) |!(?: |$)"
     r"|,? (?!(?:if|in|as|or|and|instanceof|satisfies|not|is None|is not) )"
-    r"(?:[A-Za-z]+(?:'[a-z]+)?,? [\w`\"']|[A-Za-z`\"].*[.:!]\**$))"
+    r"(?:[A-Za-z]+(?:'[a-z]+)?,? [\w`\"']|\"\w+$|[A-Za-z`\"].*[.:!]\**$)))"
 )
 _CODE = re.compile(
-    r"(?:import|from|def|for|if|const|let|var|echo|cd|export) |[a-z]=\w"
+    r"(?:import|from|def|for|if|const|let|var|echo|printf|cat|cd|export) |[a-z]=\w"
     r"""|[^"'{]*?(?:\w\(| = | --?\w|[|;$])"""
 )
-_INTRODUCTION = re.compile(r"[\w']+,? [\w']+,? .*:")
+_INTRODUCTION = re.compile(r"[\w']+,? [\w']+,? .*")
 _WORDS = re.compile(r"[\w ,']+[.:!]?")
 _ANNOUNCEMENT = re.compile(
     r"\W*+(?:\w+ )?(?:output|result)(?: is| will be)?\W*|.*(?:prints|outputs|should see)\W*",
