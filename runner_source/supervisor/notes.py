@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +15,7 @@ from runner_source.walk import walk
 
 _LISTED_NAMES = 5
 _ENTRIES_LOOKED_AT = 50
+_COMMAND_LOOKS = 10
 # The runner's own files, and temporary ones that nobody expects to see again.
 _UNREMARKABLE = re.compile(
     r"work-\d+|program(-\d+)?\.(py|sh)(\.folder)?|node_modules|node-compile-cache|__pycache__"
@@ -31,14 +33,14 @@ def on_ended_processes(tree: list[processes.Process], interpreter: int) -> str |
     own_command = processes.read(f"/proc/{interpreter}/cmdline") if others else b""
     commands = []
     for process in others[:_ENTRIES_LOOKED_AT]:
-        command = processes.read(f"/proc/{process.pid}/cmdline")
+        command = _command_of(process)
         is_pythons = command == own_command or _POOL_HELPER.search(command)
         if command and not is_pythons and not _has_been_signalled(process.pid):
             program, *arguments = command.decode(errors="replace").rstrip("\0").split("\0")
             commands.append(f"`{' '.join([os.path.basename(program), *arguments]):.80}`")
     if not commands:
         return None
-    return f"These processes were still running, and were ended with the run: {_listed(commands)}."
+    return f"These background processes were ended with the run: {_listed(commands)}."
 
 
 class StrayFiles:
@@ -75,6 +77,17 @@ class StrayFiles:
                         # An empty one may be only the place where a granted file is mounted.
                         has_data = stat.S_ISREG(inner.status.st_mode) and inner.status.st_size
                         yield f"{entry.name}/{inner.prefix}{inner.name}" if has_data else None
+
+
+def _command_of(process: processes.Process) -> bytes:
+    """It is empty for a process that is exiting, and for a moment while one starts a program."""
+    for _ in range(_COMMAND_LOOKS):
+        if command := processes.read(f"/proc/{process.pid}/cmdline"):
+            return command
+        if not processes.has_memory(process):
+            return b""
+        time.sleep(0.001)
+    return processes.read(f"/proc/{process.pid}/comm").strip()
 
 
 def _has_been_signalled(pid: int) -> bool:
