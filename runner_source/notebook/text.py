@@ -13,12 +13,14 @@ _CUT = "..."
 
 # Each option has the value that pandas gives it in a terminal, and the one that replaces that. The
 # first would drop all the columns that do not fit in 80 characters.
-_NOTEBOOK_OPTIONS = {"max_columns": (0, 20)}
-_THOROUGH_OPTIONS = {
+_Options = dict[str, tuple[object, object]]
+_NOTEBOOK_OPTIONS: _Options = {"max_columns": (0, 20)}
+_THOROUGH_OPTIONS: _Options = {
     "max_columns": (0, 100),
     "max_rows": (60, 200),
     "min_rows": (10, 100),
     "max_colwidth": (50, 500),
+    "float_format": (None, lambda number: str(float(f"{number:.12g}"))),
     "width": (80, 1000),
 }
 

@@ -26,6 +26,8 @@ class Compiled(NamedTuple):
 
     def note_on_uncalled_functions(self) -> str | None:
         """A decorator counts as a use, since it may have registered or called the function."""
+        if self.has_magics:  # whose arguments may use any function
+            return None
         kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
         names = {
             each: each.name
@@ -70,12 +72,12 @@ class Compiler:
         """Return the source as plain Python, and its statements."""
         try:
             return source, self._parse(source, header, path)
-        except SyntaxError:
-            if is_script:
-                raise
+        except SyntaxError as error:
+            first_error = error
         from runner_source.notebook.syntax import translate
 
-        python = translate(source)
+        if is_script or (python := translate(source)) == source:
+            raise first_error
         return python, self._parse(python, header, path)
 
     def _parse(self, source: str, header: str, path: str) -> list[ast.stmt]:

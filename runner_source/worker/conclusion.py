@@ -105,7 +105,7 @@ class Conclusion:
             text, is_whole = text_of(outcome.value, max_chars, is_thorough=is_thorough)
         except Exception as error:
             self._link.note(f"The {name} could not be shown as text: {error!r:.200}.")
-            return
+            text, is_whole = object.__repr__(outcome.value), True
         if not is_whole:
             self._link.note(f"The text of the {name} was cut after {max_chars} characters.")
         self._display.show_result(outcome.value, text)

@@ -35,6 +35,8 @@ class Display:
         """Text past this would pass the step's output limit, so it is not worked out."""
         self.charts = Charts(hooks, self.publish, link.note)
         self._link = link
+        self._hooks = hooks
+        self._has_notebook_tables = False
         vars(builtins).setdefault("display", self.display)
         for name in _IPYTHON_MODULES:
             hooks.add(name, self._adapt_ipython)
@@ -62,6 +64,17 @@ class Display:
         if not display_id:
             return None
         return _Handle(self, os.urandom(16).hex() if display_id is True else display_id)
+
+    def use_notebook_tables(self) -> None:
+        """Have `print` too keep the columns of a frame that do not fit in 80 characters."""
+
+        def widen(pandas: Any) -> None:
+            if hasattr(pandas, "get_option") and pandas.get_option("display.max_columns") == 0:
+                pandas.set_option("display.max_columns", 20)
+
+        if not self._has_notebook_tables:
+            self._has_notebook_tables = True
+            self._hooks.add("pandas", widen)
 
     def show_result(self, value: object, text: str) -> None:
         """Show a program's result. Nothing that goes wrong with that can fail the program."""

@@ -58,6 +58,8 @@ class Python:
         inputs.clear()
         sys.argv = [path]
         self._display.max_chars = program.output_bytes
+        if program.mode == "notebook":
+            self._display.use_notebook_tables()
         self._pending.begin_step()
         folder = os.path.dirname(path)
         busy_before = leftovers.busy_threads(folder) if program.in_session else set()

@@ -118,6 +118,7 @@ async def test_a_sandboxs_displays_and_notes_are_bounded(fake, faked):
     assert "decoded_bytes" in costly.notes[0]
     nonsense = await faked.run("")
     assert (list(nonsense.outputs[0].data), nonsense.images) == (["text/plain"], [])
+    assert ["malformed" in note for note in nonsense.notes] == [True, False]
 
 
 async def test_a_fake_scripts_outputs_and_notes(fake, faked):
@@ -140,6 +141,7 @@ async def test_plain_values_are_not_displayed(local):
         ("[{'at': namedtuple('P', 'lat lon')(1, 2)}]", [{"at": [1, 2]}], ["lat=1", "lon=2"]),
         ("return pd.DataFrame({'mm': [5]}, index=[2019])", [{"mm": 5}], ["2019", "mm"]),
         ("{'t': pd.DataFrame({'mm': []})}", {"t": []}, ["mm"]),
+        ("pd.DataFrame({'eur': [1234567.89]})", [{"eur": 1234567.89}], ["1234567.89"]),
         ("np.array([(3,)], dtype=[('age', 'i4')])[0]", [3], ["age"]),
         ("pd.DataFrame([[1, 2]], columns=['v', 'v'])", [{"v": 1, "v.1": 2}], ["repeated"]),
         (

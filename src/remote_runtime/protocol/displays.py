@@ -7,6 +7,7 @@ different: the program did not ask for it, so it is cut to the room that is left
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from remote_runtime.protocol.large_values import LargeValue, Steps
@@ -60,7 +61,9 @@ class Displays:
         if len(self.all) >= MAX_FILES:
             self._notes.add(f"Only the first {MAX_FILES} displays were kept.")
             return
-        parts = _parts_in(body)
+        parts, is_whole = _parts_in(body)
+        if not is_whole:
+            self._notes.add("A display was malformed or had too many forms, so some were left out.")
         if PLAIN_TEXT not in parts or (is_result and self._has_result):
             return
         if is_result:
@@ -108,21 +111,23 @@ class Displays:
                 del parts[mime_type]
 
 
-def _parts_in(body: Body) -> dict[str, Any]:
+def _parts_in(body: Body) -> tuple[dict[str, Any], bool]:
+    """Return those that are sound, and whether that is all of them."""
     try:
         parts = decode_value(body) if len(split_body(body)[0]) <= DOCUMENT_BYTES else None
     except MalformedValueError:
-        return {}
-    if not isinstance(parts, dict) or len(parts) > _MAX_TYPES:
-        return {}
-    return {
+        parts = None
+    if not isinstance(parts, dict):
+        return {}, False
+    sound = {
         mime_type: content
-        for mime_type, content in parts.items()
+        for mime_type, content in islice(parts.items(), _MAX_TYPES)
         if _MIME_TYPE.fullmatch(mime_type)
         and isinstance(
             content, bytes if is_json_type(mime_type) or is_binary_type(mime_type) else str
         )
     }
+    return sound, len(sound) == len(parts)
 
 
 def _output_bytes(part: tuple[str, str | bytes]) -> int:
