@@ -83,17 +83,12 @@ def remove(path: str) -> int:
     return sum(removing(path))
 
 
-def removing(path: str, kept_folder: str | None = None) -> Iterator[int]:
-    """Remove each entry under `path` and yield its bytes, and then remove `path`.
-
-    If `path` holds a folder with the name `kept_folder`, that one stays, with its contents.
-    """
+def removing(path: str) -> Iterator[int]:
+    """Remove each entry under `path` and yield its bytes, and then remove `path`."""
     with suppress(OSError):
-        for prefix, folder, name, status in walk(path):
-            is_folder = stat.S_ISDIR(status.st_mode)
-            if (prefix.partition("/")[0] or (is_folder and name)) != kept_folder:
-                with suppress(OSError):
-                    (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+        for _, folder, name, status in walk(path):
+            with suppress(OSError):
+                (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=folder)
             # Of several links to one file, the last is charged for the contents.
             yield ENTRY_BYTES + (_extra_bytes(status) if status.st_nlink <= 1 else 0)
         os.rmdir(path)

@@ -13,14 +13,17 @@ from typing import NamedTuple
 
 PREPARED = b"\n"
 """The server's first word. Anything else is the reason why it could not be prepared."""
-ORDER = struct.Struct("qqqq?")
+ORDER = struct.Struct("qqqq??")
 NOTICE = struct.Struct("qqqqdq")
 
 
 class OrderKind(IntEnum):
     FORK = 1
-    """It comes with the worker's stdout, stderr, data and control descriptors."""
+    """It comes with the worker's stdout, stderr, data and control descriptors, and then the
+    namespaces of its session's network, if there is one already."""
     KILL = 2
+    MAKE_SOCKETS = 3
+    """It comes with a socket on which to send them, and the namespaces in which to make them."""
 
 
 class Order(NamedTuple):
@@ -29,6 +32,7 @@ class Order(NamedTuple):
     folder_number: int = 0
     node_heap_mib: int = 0
     has_reaper: bool = False
+    has_loopback: bool = False
 
     def send(self, server: socket.socket, descriptors: list[int] | None = None) -> None:
         """This may block, but only briefly: the server itself never blocks."""

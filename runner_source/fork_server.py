@@ -17,7 +17,7 @@ import sys
 from contextlib import suppress
 
 from runner_source import folders, processes
-from runner_source.confinement import cgroup
+from runner_source.confinement import cgroup, loopback
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import NOTICE, ORDER, PREPARED, Notice, NoticeKind, Order, OrderKind
 from runner_source.worker import lifecycle, surroundings
@@ -77,12 +77,14 @@ class ForkServer:
             os.read(self._wake_reader, 4096)
             self._reap()
         if connection in readable:
-            record, descriptors, _, _ = socket.recv_fds(self._supervisor, ORDER.size, 4)
+            record, descriptors, _, _ = socket.recv_fds(self._supervisor, ORDER.size, 6)
             if not record:
                 return False
             order = Order(*ORDER.unpack(record))
             if order.kind == OrderKind.FORK:
                 self._fork(order, descriptors)
+            elif order.kind == OrderKind.MAKE_SOCKETS:
+                _make_sockets(descriptors)
             elif order.worker in self._living:
                 self._kill(self._living[order.worker])
         if self._exited:
@@ -153,3 +155,16 @@ class ForkServer:
 
     def _tell(self, notice: Notice) -> None:
         self._outgoing += NOTICE.pack(*notice)
+
+
+def _make_sockets(descriptors: list[int]) -> None:
+    """In a child, since a process can never leave a user namespace that it has joined."""
+    with suppress(OSError):  # The supervisor then gets no sockets.
+        if (pid := os.fork()) == 0:
+            try:
+                loopback.send_sockets(descriptors[0], descriptors[1:])
+            finally:
+                os._exit(0)
+        os.waitpid(pid, 0)
+    for descriptor in descriptors:
+        os.close(descriptor)

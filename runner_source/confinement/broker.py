@@ -47,6 +47,7 @@ class Broker:
     ) -> None:
         self._witness = witness
         self.listener = listener
+        self.has_refused_socket = False
         self._own_processes = own_processes
         self._folder = folder
         self._numbers = seccomp.numbers()
@@ -68,7 +69,9 @@ class Broker:
                 return True
             error = flags = 0
             try:
-                if name in seccomp.METADATA:
+                if name == "socket":
+                    self.has_refused_socket, error = True, errno.EPERM
+                elif name in seccomp.METADATA:
                     self._change_metadata(caller, name, arguments)
                 elif name in seccomp.NOTED:
                     self._note(caller, name, arguments)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import stat
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from runner_source import linux
@@ -44,13 +45,18 @@ def covered(paths: Iterable[str]) -> list[str]:
     return sorted(path for path in paths if any(is_within(path, own) for own in OWN_FOLDERS))
 
 
-def enter(run_folder: str, kept_in_view: list[str], substitutes: Iterable[Substitute]) -> None:
-    """Hide the folders of other runs, and all else under `OWN_FOLDERS` but `kept_in_view`."""
+def become_own_user() -> None:
+    """Enter a new user namespace, in which this process may make the others."""
     user, group = os.geteuid(), os.getegid()
-    linux.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+    linux.call("unshare", _CLONE_NEWUSER)
     linux.set_own("setgroups", b"deny")
     linux.set_own("uid_map", b"%d %d 1" % (user, user))
     linux.set_own("gid_map", b"%d %d 1" % (group, group))
+
+
+def enter(run_folder: str, kept_in_view: list[str], substitutes: Iterable[Substitute]) -> None:
+    """Hide the folders of other runs, and all else under `OWN_FOLDERS` but `kept_in_view`."""
+    linux.call("unshare", _CLONE_NEWNS)
     linux.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
 
     for substitute in substitutes:
@@ -66,8 +72,8 @@ def enter(run_folder: str, kept_in_view: list[str], substitutes: Iterable[Substi
         _bind(source, target)
     os.close(source)
     for path, source in kept:
-        _make_mount_point(path, is_folder=os.path.isdir(f"/proc/self/fd/{source}"))
-        _bind(source, path)
+        with suppress(NotADirectoryError), _mount_point(path, source) as point:
+            _bind(source, f"/proc/self/fd/{point}")
         os.close(source)
     sandbox_folder = os.path.dirname(run_folder)
     if os.path.isdir(sandbox_folder):
@@ -78,11 +84,23 @@ def enter(run_folder: str, kept_in_view: list[str], substitutes: Iterable[Substi
         _set_attributes(target, 0, remove=_READ_ONLY)
 
 
-def _make_mount_point(path: str, *, is_folder: bool) -> None:
-    if not os.path.exists(path):
-        os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
-        if not is_folder:
-            os.mknod(path)
+@contextmanager
+def _mount_point(path: str, source: int) -> Iterator[int]:
+    """Make it, and follow no link: a session's other interpreters can write here already."""
+    own = next(folder for folder in OWN_FOLDERS if is_within(path, folder))
+    parts = list(filter(None, path.removeprefix(own).split("/")))
+    is_folder = True
+    with ExitStack() as opened:
+        opened.callback(os.close, here := os.open(own, os.O_PATH))
+        for number, part in enumerate(parts, 1):
+            is_folder = number < len(parts) or stat.S_ISDIR(os.fstat(source).st_mode)
+            with suppress(FileExistsError):
+                (os.mkdir if is_folder else os.mknod)(part, dir_fd=here)
+            flags = os.O_PATH | os.O_NOFOLLOW | (os.O_DIRECTORY if is_folder else 0)
+            opened.callback(os.close, here := os.open(part, flags, dir_fd=here))
+        if stat.S_IFMT(os.fstat(here).st_mode) in (stat.S_IFLNK, stat.S_IFDIR) and not is_folder:
+            raise NotADirectoryError
+        yield here
 
 
 def _bind(source: int, target: str) -> None:

@@ -93,9 +93,18 @@ def numbers() -> dict[str, int]:
 
 @cache
 def build(
-    *, network: bool, unix_sockets: bool, read_only_mounts: bool, hides_host: bool, abi: int
+    *,
+    network: bool,
+    reports_sockets: bool,
+    unix_sockets: bool,
+    read_only_mounts: bool,
+    hides_host: bool,
+    abi: int,
 ) -> Filter:
-    """Assemble the filter. `abi` is Landlock's version: what that leaves open is closed here."""
+    """Assemble the filter. `abi` is Landlock's version: what that leaves open is closed here.
+
+    With `reports_sockets`, it is the broker that refuses an IPv4 socket, so that it can say why.
+    """
     families = [socket.AF_UNIX] if unix_sockets else []
     if network:
         families += [socket.AF_INET, socket.AF_INET6]
@@ -111,6 +120,8 @@ def build(
     rules["prctl"] = _choose(0, [linux.PR_SET_CHILD_SUBREAPER], _DENY, _ALLOW)
     rules["ioctl"] = _choose(1, list(_FORBIDDEN_IOCTLS), _DENY, _ALLOW)
     rules["socket"] = _choose(0, list(families), _ALLOW, _DENY)
+    if reports_sockets:
+        rules["socket"] = _answer_if(0, 0xFFFFFFFF, socket.AF_INET, _REFER) + rules["socket"]
     if not unix_sockets:  # half of a datagram pair can still send to any address
         stream_types = [int(socket.SOCK_STREAM), int(socket.SOCK_SEQPACKET)]
         rules["socketpair"] = _choose(1, stream_types, _ALLOW, _DENY, mask=0xF)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from runner_source.confinement import mounts
 from runner_source.policy import Policy
 
-_USERS, _GROUPS = "/etc/passwd", "/etc/group"
+_USERS, _GROUPS, _HOSTS = "/etc/passwd", "/etc/group", "/etc/hosts"
 _DEFAULT_NAME = "sandbox"
 _NAME, _ID, _HOME = 0, 2, 5  # fields of a line
 
@@ -30,7 +30,7 @@ def name(policy: Policy) -> str:
 
 
 def make_up(policy: Policy) -> tuple[mounts.Substitute, ...]:
-    """Write the files of users and of groups, once for all of a sandbox's runs."""
+    """Write the files of users, groups and hosts, once for all of a sandbox's runs."""
     user, group, called = str(os.geteuid()), str(os.getegid()), name(policy)
     home = _as_field(policy.env.get("HOME"), otherwise=mounts.TEMPORARY)
     tables = {
@@ -40,13 +40,17 @@ def make_up(policy: Policy) -> tuple[mounts.Substitute, ...]:
     own = tables[_USERS][0]
     own[_NAME], own[_HOME] = called, home
 
+    texts = {path: "".join(":".join(line) + "\n" for line in tables[path]) for path in tables}
+    if not _is_readable(_HOSTS, policy):  # A session's servers are known as `localhost`.
+        texts[_HOSTS] = f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n"
+
     substitutes = []
-    for path, table in tables.items():
+    for path, text in texts.items():
         if os.path.exists(path) and not _is_under(path, policy.read_only):
             source = os.path.join(policy.folder, os.path.basename(path))
             # Written in place, since bubblewrap has this very file mounted at `path` already.
             with open(source, "wb") as file:
-                file.writelines(os.fsencode(":".join(fields) + "\n") for fields in table)
+                file.write(os.fsencode(text))
             substitutes.append(mounts.Substitute(path, source, os.stat(source)))
     return tuple(substitutes)
 

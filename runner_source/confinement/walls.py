@@ -12,8 +12,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner_source import folders, linux
-from runner_source.confinement import landlock, mounts, seccomp, users
+from runner_source.confinement import landlock, loopback, mounts, seccomp, users
 from runner_source.confinement.cgroup import Cgroup
+from runner_source.confinement.loopback import Loopback
 from runner_source.confinement.seccomp import Filter
 from runner_source.policy import Policy
 
@@ -43,7 +44,8 @@ class Walls(NamedTuple):
     has_cgroups: bool = False
     scaffolding_bytes: int = 0
     """What the mount points in a run's folder count for. They are not the program's."""
-    user_database: tuple[mounts.Substitute, ...] = ()
+    substitutes: tuple[mounts.Substitute, ...] = ()
+    loopback: Loopback = Loopback.GRANTED
 
     @property
     def names(self) -> list[str]:
@@ -65,15 +67,22 @@ class Walls(NamedTuple):
         path = self.policy.cgroup
         return Cgroup(path, worker_number) if path and self.has_cgroups else None
 
-    def enclose(self, run_folder: str) -> tuple[str, int | None]:
-        """Confine this process. Return its folder as it now sees it, and the broker's listener."""
+    def enclose(self, run_folder: str, namespaces: list[int] | None) -> tuple[str, list[int]]:
+        """Confine this process. Return its folder as it now sees it, and what `READY` carries.
+
+        `namespaces` is `None` for a run. For a session it has its network's, if it has one yet.
+        """
         if self.policy.unconfined:
-            return run_folder, None
+            return run_folder, []
+        made: list[int] = []
         with suppress(OSError):
             linux.prctl(linux.PR_SET_DUMPABLE, 1)  # so that the supervisor can look inside
             linux.set_own("oom_score_adj", b"1000")
         if self.private_mounts:
-            mounts.enter(run_folder, self.covered, self.user_database)
+            loopback.join(namespaces) if namespaces else mounts.become_own_user()
+            if namespaces == [] and self.loopback is Loopback.OWN:
+                made = loopback.create()
+            mounts.enter(run_folder, self.covered, self.substitutes)
             run_folder = mounts.TEMPORARY
         if self.names:
             linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
@@ -86,11 +95,14 @@ class Walls(NamedTuple):
                 readable=["/"] if whole else self._readable_parts(),
                 writable=[run_folder, *_DEVICES],
             )
-        return run_folder, seccomp.install(self.filter()) if self.seccomp else None
+        listener = seccomp.install(self.filter(namespaces is not None)) if self.seccomp else None
+        return run_folder, made if listener is None else [listener, *made]
 
-    def filter(self) -> Filter:
+    def filter(self, is_for_session: bool = False) -> Filter:
+        is_closed = self.loopback is Loopback.CLOSED
         return seccomp.build(
-            network=self.policy.network,
+            network=self.policy.network or (is_for_session and not is_closed),
+            reports_sockets=is_for_session and is_closed,
             unix_sockets=self.landlock_abi >= landlock.VERSION_WITH_UNIX_SOCKETS
             or self.policy.blocks_network
             or self.policy.readable is None,
@@ -101,7 +113,7 @@ class Walls(NamedTuple):
 
     def _readable_parts(self) -> list[str]:
         # A rule holds for a file and not for its path, so these never open the system's own.
-        made_up = [file.path for file in self.user_database if file.is_in_place()]
+        made_up = [file.path for file in self.substitutes if file.is_in_place()]
         return [*self.readable, *_OWN_PART_OF_PROC, *made_up]
 
     def _drop_capabilities(self) -> None:
@@ -120,7 +132,13 @@ def survey(policy: Policy) -> Walls:
     if policy.unconfined:
         return Walls(policy, [], [])
     readable = _readable_paths(policy)
-    walls = Walls(policy, readable, mounts.covered(readable), user_database=users.make_up(policy))
+    walls = Walls(
+        policy,
+        readable,
+        mounts.covered(readable),
+        substitutes=users.make_up(policy),
+        loopback=loopback.without_namespaces(policy),
+    )
     with suppress(OSError):
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         walls = walls._replace(adopts_orphans=True)
@@ -128,16 +146,19 @@ def survey(policy: Policy) -> Walls:
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
 
     strongest = walls._replace(private_mounts=True, landlock_abi=landlock.version(), seccomp=True)
+    strongest = _with_own_loopback(strongest)
     additions: list[Callable[[Walls], Walls]] = [
         lambda walls: walls._replace(landlock_abi=strongest.landlock_abi),
         lambda walls: walls._replace(seccomp=True),
         lambda walls: walls._replace(private_mounts=True),
+        _with_own_loopback,
     ]
     if proven := _try(strongest):
         walls = proven
     else:
         for add in additions:
-            walls = _try(add(walls)) or walls
+            if (stronger := add(walls)) != walls:
+                walls = _try(stronger) or walls
 
     missing = []
     if not (policy.hides_host or walls.landlock_abi):
@@ -153,6 +174,11 @@ def survey(policy: Policy) -> Walls:
     if policy.cgroup and walls.seccomp and (walls.landlock_abi or walls.private_mounts):
         walls = walls._replace(has_cgroups=_can_enter(Cgroup(policy.cgroup, 0)))
     return walls
+
+
+def _with_own_loopback(walls: Walls) -> Walls:
+    is_wanted = walls.private_mounts and walls.loopback is not Loopback.GRANTED
+    return walls._replace(loopback=Loopback.OWN) if is_wanted else walls
 
 
 def _can_enter(cgroup: Cgroup) -> bool:
@@ -180,7 +206,7 @@ def _try(walls: Walls) -> Walls | None:
     needed = [path for path in needed if os.path.exists(path)]
 
     def attempt() -> None:
-        own_folder, _ = walls.enclose(run_folder)
+        own_folder, _ = walls.enclose(run_folder, [])
         for path in [own_folder, *needed]:
             os.stat(path)
 

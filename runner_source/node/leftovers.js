@@ -14,13 +14,16 @@ const origin = new AsyncLocalStorage();
 let current = null;
 /** @type {Set<any> | null} */
 let timers = null;
+let sparesEarlierWork = false;
 
 /**
  * Starts a session's run, so that all that it sets going can be told from a later run's.
  * @template T
  * @param {() => T} start
+ * @param {boolean} isBackground What earlier runs set going is then left alone.
  */
-function track(start) {
+function track(start, isBackground) {
+  sparesEarlierWork = isBackground;
   if (timers === null) {
     /** @type {Set<any>} */
     const live = (timers = new Set());
@@ -28,6 +31,7 @@ function track(start) {
     createHook({
       init(_id, type, _trigger, timer) {
         if (type !== "Timeout" && type !== "Immediate") return;
+        if (sparesEarlierWork && isStale()) return;
         if (live.size >= pruneAt) {
           for (const old of live) if (old._destroyed) live.delete(old);
           pruneAt = 1000 + 2 * live.size;
@@ -36,6 +40,7 @@ function track(start) {
       },
     }).enable();
   }
+  timers.clear();
   return origin.run((current = {}), start);
 }
 

@@ -26,6 +26,7 @@ const PROBES = ["then", "toJSON"];
 class Stubs {
   #link;
   #lastCallId = 0;
+  #isBackground = false;
   /** @type {Map<number, (kind: number, body: Uint8Array) => void>} */
   #waiting = new Map();
   /** @type {Map<string, ErrorConstructor>} */
@@ -46,6 +47,7 @@ class Stubs {
    */
   begin(program) {
     this.#program = program;
+    this.#isBackground = program.is_background;
     if (program.bindings !== null) this.#globals = this.#build(program.bindings);
     return this.#globals;
   }
@@ -140,7 +142,9 @@ class Stubs {
    * @param {Fail} fail
    */
   #call(call, resolve, fail) {
-    if (this.#program === null || isStale()) return;
+    if (this.#program === null || isStale()) {
+      return this.#isBackground ? fail("the run that made this call has ended") : undefined;
+    }
     const { strict, message_bytes: maxBytes } = this.#program;
     // As in JavaScript, so that the host function's own defaults apply.
     while (call.args.length > 0 && call.args.at(-1) === undefined) call.args.pop();

@@ -6,6 +6,7 @@ const { clearTimeout, setImmediate, setTimeout } = require("node:timers");
 const { runInThisContext } = require("node:vm");
 const { Conclusion, NO_VALUE, exited, failure } = require("./conclusion.js");
 const { Display } = require("./display.js");
+const { describe } = require("./errors.js");
 const leftovers = require("./leftovers.js");
 const { Kind, Link, Say } = require("./link.js");
 const { PendingWork } = require("./pending.js");
@@ -25,6 +26,8 @@ const variables = require("./variables.js");
  * @property {boolean} is_sloppy
  * @property {"function" | "notebook" | "script"} mode
  * @property {Uint8Array | null} stdin
+ * @property {string[]} args
+ * @property {boolean} is_background
  * @property {boolean} strict
  * @property {boolean} in_session
  * @property {number} input_messages
@@ -58,6 +61,8 @@ const REHEARSAL = {
   is_sloppy: false,
   mode: "function",
   stdin: null,
+  args: [],
+  is_background: false,
   strict: false,
   in_session: false,
   input_messages: 0,
@@ -79,6 +84,7 @@ class Worker {
   /** @type {Run | null} */
   #run = null;
   #hadStdin = false;
+  #isBackground = false;
   #warn;
 
   /**
@@ -98,6 +104,7 @@ class Worker {
     this.#warn = process.stderr.write;
     variables.setGlobal("display", (/** @type {unknown[]} */ ...shown) => {
       if (this.#run !== null) display.show(shown);
+      else globals.console.log(...shown);
     });
     process.on("uncaughtException", (error) => this.#onUncaught(error, "uncaughtException"));
     process.on("unhandledRejection", (error) => this.#onUncaught(error, "unhandledRejection"));
@@ -137,13 +144,14 @@ class Worker {
     sources.set(filename, program.code.split("\n"));
     if (program.in_session && number === 1) {
       // A program that is amid file work would carry on in the next run, so it has not stopped.
-      process.on("SIGINT", () => leftovers.hasFileWork() || this.#finish(() => NO_VALUE));
+      process.on("SIGINT", () => leftovers.hasFileWork() || this.#stop());
     }
     this.#provide(program, filename);
 
     /** @type {Run} */
     const run = { program, deadline: uptime() + program.wall_seconds, locals: {}, isOver: false };
     this.#run = run;
+    this.#isBackground = program.is_background;
     this.#link.expect(false);
     this.#pending.beginStep();
     this.#link.say(Say.STARTED);
@@ -155,7 +163,7 @@ class Worker {
       }
       const begin = () => start(program, filename);
       const { locals, finished, isReturned } = program.in_session
-        ? leftovers.track(begin)
+        ? leftovers.track(begin, program.is_background)
         : begin();
       run.locals = locals;
       /** @param {unknown} value */
@@ -175,7 +183,7 @@ class Worker {
    * @param {string} filename
    */
   #provide(program, filename) {
-    process.argv = globals.Array.of(process.execPath, filename);
+    process.argv = globals.Array.of(process.execPath, filename, ...Object.values(program.args));
     if (this.#hadStdin || program.stdin !== null)
       replaceStdin(program.stdin, dirname(this.#folder));
     this.#hadStdin = program.stdin !== null;
@@ -197,7 +205,7 @@ class Worker {
     const message = this.#conclusion.ofValue(value, program, isReturned);
     if (program.in_session && program.mode !== "script") variables.keepAsLastValue(value);
     run.isOver = true;
-    if (message !== NO_VALUE) {
+    if (message !== NO_VALUE || (program.is_background && program.mode !== "script")) {
       this.#finish(() => (process.exitCode ? byExitCode() : message));
       return;
     }
@@ -243,6 +251,9 @@ class Worker {
    * @param {"uncaughtException" | "unhandledRejection"} event
    */
   #onUncaught(error, event) {
+    if (this.#isBackground && (this.#run === null || leftovers.isStale())) {
+      this.#warn(describe(error, this.#conclusion.sources).traceback);
+    }
     if (leftovers.isStale() || this.#isHandled(event)) return;
     if (!this.#isHandled("uncaughtException")) return this.#fail(error);
     process.emit("uncaughtException", /** @type {Error} */ (error));
@@ -251,6 +262,12 @@ class Worker {
   /** @param {string} event */
   #isHandled(event) {
     return this.#run?.program.mode === "script" && process.listenerCount(event) > 1;
+  }
+
+  #stop() {
+    if (this.#run === null) return;
+    if (this.#isBackground) leftovers.clearTimers();
+    this.#finish(() => NO_VALUE);
   }
 
   /** @param {unknown} error */
@@ -269,11 +286,11 @@ class Worker {
     const run = this.#run;
     if (run === null) return;
     const [kind, body] = lastMessage();
-    if (when !== null) this.#notePendingWork(run, when);
+    if (when !== null && !this.#isBackground) this.#notePendingWork(run, when);
     this.#run = null;
     this.#stubs.end();
     clearTimeout(run.lingering);
-    leftovers.clearTimers();
+    if (!this.#isBackground) leftovers.clearTimers();
     this.#pending.endStep();
     variables.end(run.locals);
     process.exitCode = undefined;

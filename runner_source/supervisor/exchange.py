@@ -7,38 +7,82 @@ by descriptors and follows no link, since a session's threads may still be runni
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate, islice
 
 from remote_runtime.protocol.messages import MessageKind, encode_message
+from remote_runtime.protocol.names import MAX_GIVEN_FILES
 from remote_runtime.protocol.values import encode_value
-from runner_source.supervisor.listing import KnownFiles, Listing
+from runner_source.supervisor.listing import KnownFiles, Listing, settled
 from runner_source.walk import OPEN_FOLDER, Entry
+from runner_source.worker.contract import SCRIPT_NAME
 
-_SKIPPED_A_MESSAGE = 20  # so that the host can decode any one of them at once
+_NAMES_A_MESSAGE = 20  # so that the host can decode any one of them at once
 
 
 class Exchange:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._known = KnownFiles()
+        self._spill_folder = os.path.dirname(os.path.dirname(folder))
+        self._known = KnownFiles(self._spill_folder)
+        self._listing: Listing | None = None
+        self._written: list[Entry] = []
+        """What the host wrote while a listing was under way on another thread."""
+        self._removed: set[str] = set()
+        """What the host itself has removed since the last listing."""
 
-    def store(self, name: str, data: bytes | None, executable: bool) -> None:
-        """Write a file, or with no `data` make a folder. A link in its place is replaced."""
-        if data is None:
+    def store(self, name: str, data: bytes | None, mode: int, link: str | None = None) -> None:
+        """Write a file or a link, or else make a folder. A link in its place is replaced."""
+        if data is None and link is None:
             with self._opened(name.split("/"), create=True):
                 return
         *parents, leaf = name.split("/")
         with self._opened(parents, create=True) as folder:
             with suppress(FileNotFoundError):
                 os.unlink(leaf, dir_fd=folder)
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(
-                os.open(leaf, flags, 0o755 if executable else 0o644, dir_fd=folder), "wb"
-            ) as f:
-                f.write(data)
-            status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
-            self._known.add_new(Entry(name.removesuffix(leaf), folder, leaf, status))
+            if link is not None:
+                os.symlink(link, leaf, dir_fd=folder)
+            else:
+                self.write_new(folder, leaf, data or b"", mode)
+            self.remember(self.settled(name.removesuffix(leaf), folder, leaf))
+
+    @staticmethod
+    def write_new(folder: int, name: str, data: bytes, mode: int) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(name, flags, mode, dir_fd=folder), "wb") as file:
+            if mode & 0o022:  # which the umask has taken away
+                os.fchmod(file.fileno(), mode)
+            file.write(data)
+
+    @staticmethod
+    def settled(prefix: str, folder: int, name: str) -> Entry:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        return settled(Entry(prefix, folder, name, status))
+
+    def remember(self, entry: Entry) -> None:
+        """The host has written this, so it need not be told of it."""
+        self._removed.discard(entry.prefix + entry.name)
+        if self._listing is None:
+            self._known.add(entry)
+        else:
+            self._written.append(entry)
+
+    def forget(self, name: str) -> None:
+        self._removed.add(name)
+
+    def remove_script(self) -> None:
+        with (
+            suppress(OSError),
+            self._opened([], create=False) as folder,
+            os.scandir(folder) as found,
+        ):
+            for entry in found:
+                if SCRIPT_NAME.fullmatch(entry.name):
+                    os.unlink(entry.name, dir_fd=folder)
+
+    def close(self) -> None:
+        self._known.close()
 
     def is_untouched(self) -> bool:
         """A quick look that spares most runs the full one."""
@@ -48,12 +92,20 @@ class Exchange:
         except OSError:
             return False
 
-    def begin_listing(self) -> Listing:
-        return Listing(self._folder, self._known)
+    def begin_listing(self, patterns: list[str] | None) -> Listing:
+        self._listing = Listing(self._folder, self._known, KnownFiles(self._spill_folder), patterns)
+        return self._listing
+
+    def end_listing(self, listing: Listing) -> None:
+        self._known.close()
+        self._known, self._listing = listing.known, None
+        self._removed.clear()
+        while self._written:
+            self.remember(self._written.pop())
 
     def collect(self, listing: Listing, max_file_bytes: int, max_bytes: int) -> Iterator[bytes]:
-        """Yield messages for what is new or changed. The smallest files get the room."""
-        self._known, skipped = listing.known, listing.skipped
+        """Yield messages for what has changed. The smallest files get the room."""
+        skipped = listing.skipped
         for size, name in listing.smallest_changed():
             if size > max_file_bytes:
                 skipped.add(name, f"its {size} bytes are over message_bytes")
@@ -61,23 +113,28 @@ class Exchange:
                 skipped.add(name, f"its {size} bytes do not fit in files_bytes")
             else:
                 try:
-                    body = encode_value({"name": name, "data": self._read(name, size)})
+                    body = encode_value({"name": name, **self._read(name, size)})
                 except OSError as error:
                     skipped.add(name, f"it could not be read: {error.strerror}")
                 else:
                     max_bytes -= size
                     yield encode_message(MessageKind.FILE, body)
-        entries = list(skipped.as_dict().items())
-        for start in range(0, len(entries), _SKIPPED_A_MESSAGE):
-            batch = entries[start : start + _SKIPPED_A_MESSAGE]
-            yield encode_message(MessageKind.SKIPPED, encode_value(batch))
+        for name, target in listing.links.items():
+            yield encode_message(MessageKind.FILE, encode_value({"name": name, "link": target}))
+        deleted = (name for name in listing.deleted() if not self._was_removed(name))
+        yield from _in_batches(MessageKind.DELETED, islice(deleted, MAX_GIVEN_FILES + 1))
+        yield from _in_batches(MessageKind.SKIPPED, skipped.as_dict().items())
 
-    def _read(self, name: str, size: int) -> bytes:
+    def _was_removed(self, name: str) -> bool:
+        paths = accumulate(name.split("/"), lambda folder, part: f"{folder}/{part}")
+        return not self._removed.isdisjoint(paths)
+
+    def _read(self, name: str, size: int) -> dict[str, object]:
         *parents, leaf = name.split("/")
         with self._opened(parents, create=False) as folder:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             with open(os.open(leaf, flags, dir_fd=folder), "rb") as file:
-                return file.read(size)
+                return {"data": file.read(size), "mode": os.fstat(file.fileno()).st_mode & 0o777}
 
     @contextmanager
     def _opened(self, parts: list[str], *, create: bool) -> Iterator[int]:
@@ -92,3 +149,9 @@ class Exchange:
             yield here
         finally:
             os.close(here)
+
+
+def _in_batches(kind: MessageKind, items: Iterable[object]) -> Iterator[bytes]:
+    rest = iter(items)
+    while batch := list(islice(rest, _NAMES_A_MESSAGE)):
+        yield encode_message(kind, encode_value(batch))

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from remote_runtime.protocol.flow import Lane
 from remote_runtime.protocol.frames import CHUNK_BYTES, FrameType
+from runner_source.supervisor.background import Backlog
 from runner_source.supervisor.workers import Worker
 from runner_source.worker.contract import RECORD
 
@@ -16,7 +17,11 @@ _DRAIN_READS = 32  # more than a pipe can be made to hold
 
 
 class Forwarder:
-    def __init__(self, lane: Lane, worker: Worker) -> None:
+    """Output goes to `backlog`, if there is one, before `open` and once `room_bytes` is spent."""
+
+    def __init__(self, lane: Lane, worker: Worker, backlog: Backlog | None) -> None:
+        self.room_bytes = float("inf")
+        self._backlog = backlog
         self._lane = lane
         self._worker = worker
         self._loop = asyncio.get_running_loop()
@@ -103,7 +108,13 @@ class Forwarder:
             self._worker.ignore([descriptor])
             del self._sources[descriptor]
             return False
-        self._lane.send(self._sources[descriptor], data, self._resume)
+        source = self._sources[descriptor]
+        if self._backlog is not None and source is not FrameType.DATA:
+            self.room_bytes -= len(data)
+            if self._held is not None or self.room_bytes < 0:
+                self._backlog.add(source, data)
+                return True
+        self._lane.send(source, data, self._resume)
         if self._lane.queued_bytes >= _BACKLOG_BYTES:
             self._pause()  # the program then waits, as it would on any full pipe
         return True

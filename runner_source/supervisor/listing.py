@@ -1,59 +1,100 @@
-"""Finds the files in a working folder that are new or changed, in bounded memory."""
+"""Finds the files in a working folder that are new, changed or deleted, in bounded memory."""
 
 from __future__ import annotations
 
+import json
 import os
 import stat
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
-from remote_runtime.protocol.names import MAX_FILES, is_file_name
+from remote_runtime.protocol.names import MAX_FILES, is_file_name, is_inner_link, is_wanted
 from remote_runtime.protocol.skipped import SkippedFiles
 from runner_source.walk import Entry, walk
 
 _RECENT_NANOSECONDS = 2 * 10**9
+_LOG_BYTES = 64 * 1024
+
+
+class _Hashes:
+    """A set that takes eight bytes for each member. A `set` would take ten times that."""
+
+    def __init__(self) -> None:
+        self._by_first_byte: defaultdict[int, bytearray] = defaultdict(bytearray)
+
+    def __contains__(self, member: object) -> bool:
+        digest = hash(member).to_bytes(8, "little", signed=True)
+        return digest in self._by_first_byte.get(digest[0], b"")
+
+    def add(self, member: object) -> None:
+        digest = hash(member).to_bytes(8, "little", signed=True)
+        self._by_first_byte[digest[0]] += digest
 
 
 class KnownFiles:
     """What the host has been told of. A session keeps one from step to step.
 
-    A file is remembered in eight bytes, as a hash, which is a 512th of the least disk that it is
-    charged for. A `set` would take ten times that.
+    In memory, a file is only two hashes. Its name is needed if it is deleted, and is kept in a
+    temporary file in `spill_folder` once there are many.
     """
 
-    def __init__(self) -> None:
-        self._hashes_by_first_byte: defaultdict[int, bytearray] = defaultdict(bytearray)
+    def __init__(self, spill_folder: str) -> None:
+        self._spill_folder = spill_folder
+        self._versions, self._names = _Hashes(), _Hashes()
+        self._log: IO[bytes] | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._hashes_by_first_byte)
+        return self._log is not None
 
     def __contains__(self, entry: Entry) -> bool:
-        digest = _hash(entry)
-        return digest in self._hashes_by_first_byte.get(digest[0], b"")
+        return _version(entry) in self._versions
 
     def add(self, entry: Entry) -> None:
-        digest = _hash(entry)
-        self._hashes_by_first_byte[digest[0]] += digest
+        self._versions.add(_version(entry))
+        if (name := entry.prefix + entry.name) not in self._names:
+            self._names.add(name)
+            self._log = self._log or SpooledTemporaryFile(_LOG_BYTES, dir=self._spill_folder)  # noqa: SIM115
+            with suppress(OSError):  # On a full disk, its deletion will go unreported.
+                self._log.write(json.dumps(name).encode() + b"\n")
 
-    def add_new(self, entry: Entry) -> None:
-        """File times tick more slowly than runs go by. Set back a shade, any rewrite will show."""
-        status = entry.status
-        is_recent = time.time_ns() - status.st_mtime_ns < _RECENT_NANOSECONDS
-        if is_recent and stat.S_ISREG(status.st_mode):
-            with suppress(OSError):
-                times = (status.st_atime_ns, status.st_mtime_ns - 1)
-                os.utime(entry.name, ns=times, dir_fd=entry.folder, follow_symlinks=False)
-                status = os.stat(entry.name, dir_fd=entry.folder, follow_symlinks=False)
-        self.add(entry._replace(status=status))
+    def names_missing_from(self, later: KnownFiles) -> Iterator[str]:
+        with suppress(OSError, ValueError):
+            if self._log is not None:
+                self._log.seek(0)
+                yield from (name for name in map(json.loads, self._log) if name not in later._names)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if self._log is not None:
+                self._log.close()
+
+
+def settled(entry: Entry) -> Entry:
+    """File times tick more slowly than runs go by. Set back a shade, any rewrite will show."""
+    status = entry.status
+    is_recent = time.time_ns() - status.st_mtime_ns < _RECENT_NANOSECONDS
+    if is_recent and stat.S_ISREG(status.st_mode):
+        with suppress(OSError):
+            times = (status.st_atime_ns, status.st_mtime_ns - 1)
+            os.utime(entry.name, ns=times, dir_fd=entry.folder, follow_symlinks=False)
+            status = os.stat(entry.name, dir_fd=entry.folder, follow_symlinks=False)
+    return entry._replace(status=status)
 
 
 class Listing:
     """One look at a folder. It is made by going through `steps`, which may be left unfinished."""
 
-    def __init__(self, folder: str, before: KnownFiles) -> None:
-        self.known = KnownFiles()
+    def __init__(
+        self, folder: str, before: KnownFiles, known: KnownFiles, patterns: list[str] | None
+    ) -> None:
+        self.known = known
+        self.links: dict[str, str] = {}
+        self._patterns = patterns
+        self._is_whole = self._has_gaps = False
         self.skipped = SkippedFiles()
         self._folder = folder
         self._before = before
@@ -67,6 +108,11 @@ class Listing:
         del self._changed[MAX_FILES:]
         return self._changed
 
+    def deleted(self) -> Iterator[str]:
+        """None are named unless the whole folder was seen."""
+        if self._is_whole and not self._has_gaps:
+            yield from filter(is_file_name, self._before.names_missing_from(self.known))
+
     def steps(self) -> Iterator[None]:
         try:
             for entry in walk(self._folder, self._note_error):
@@ -75,15 +121,24 @@ class Listing:
                 elif entry in self._before:
                     self.known.add(entry)
                 else:
-                    self.known.add_new(entry)
-                    self._consider(entry.prefix + entry.name, entry.status)
+                    self.known.add(settled(entry))
+                    self._consider(entry)
                 yield
         except (FileNotFoundError, NotADirectoryError):
             pass  # the program removed the folder itself
         except OSError as error:
             self._note_error("", error)
+        self._is_whole = True
 
-    def _consider(self, name: str, status: os.stat_result) -> None:
+    def _consider(self, entry: Entry) -> None:
+        name, status = entry.prefix + entry.name, entry.status
+        if not is_wanted(name, self._patterns):
+            return
+        if stat.S_ISLNK(status.st_mode) and len(self.links) < MAX_FILES:
+            with suppress(OSError):
+                target = os.readlink(entry.name, dir_fd=entry.folder)
+                if is_file_name(name) and is_inner_link(name, target):
+                    self.links[name] = target
         if not stat.S_ISREG(status.st_mode):
             self.skipped.add(name, "it is a link or a special file")
         elif not is_file_name(name):
@@ -94,13 +149,14 @@ class Listing:
                 self.smallest_changed()
 
     def _note_error(self, name: str, error: OSError) -> None:
+        self._has_gaps = True
         if name:
             self.skipped.add(name, f"it could not be read: {error.strerror}")
         else:
             self.skipped.summarize(f"the working folder could not be listed: {error.strerror}")
 
 
-def _hash(entry: Entry) -> bytes:
+def _version(entry: Entry) -> object:
     status = entry.status
-    identity = (entry.prefix, entry.name, status.st_ino, status.st_size, status.st_mtime_ns)
-    return hash(identity).to_bytes(8, "little", signed=True)
+    changes = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode)
+    return entry.prefix + entry.name, changes

@@ -1,14 +1,15 @@
-"""What a run has used, as seen from outside it, and which limits that passes."""
+"""What a worker has used, in a run or between two, and which limits that passes."""
 
 from __future__ import annotations
 
 import asyncio
 import math
 import resource
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
-from remote_runtime.protocol.supervisor_side import SupervisedRun
 from runner_source import folders, processes
 from runner_source.confinement.walls import Walls
 from runner_source.processes import Process
@@ -21,14 +22,25 @@ _COUNTERS = ThreadPoolExecutor(max_workers=16)
 
 
 class Meter:
-    """`own_disk_bytes` is how much of the run's folder is not charged to its program."""
+    """`own_disk_bytes` is how much of the folder is not charged. `exceed` hears of each limit.
 
-    def __init__(self, run: SupervisedRun, worker: Worker, own_disk_bytes: int) -> None:
+    The session's `neighbours`, its other interpreters, count towards memory, processes and disk.
+    """
+
+    def __init__(
+        self,
+        worker: Worker,
+        limits: Mapping[str, Any],
+        own_disk_bytes: int,
+        exceed: Callable[[str], None],
+        neighbours: Callable[[], list[Worker]],
+    ) -> None:
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
-        self._run = run
+        self._exceed = exceed
+        self._neighbours = neighbours
         self._worker = worker
-        self._limits = run.start.limits
+        self._limits = limits
         self._own_disk_bytes = own_disk_bytes
         # Threads and unreaped processes are not `processes`, but they hold process ids too.
         self._task_ceiling = max(4096, 8 * self._limits["processes"])
@@ -39,10 +51,9 @@ class Meter:
         self._earlier_cpu_seconds = self._observed_cpu_seconds = _reported_cpu_seconds(earlier)
         self._cpu_by_pid = {process.pid: process.cpu_seconds for process in earlier}
 
-    def set_backstops(self, walls: Walls) -> None:
+    def set_backstops(self, walls: Walls, *, in_session: bool) -> None:
         """Have the kernel bound what can happen between two looks."""
         limits, pid = self._limits, self._worker.pid
-        in_session = self._run.start.session is not None
         self._worker.holdings.begin()
         cgroup = self._worker.cgroup
         if (
@@ -73,19 +84,20 @@ class Meter:
         """A limit is lowered once the program has started. A kill before then is a failed start."""
         cgroup = self._worker.cgroup
         if cgroup is not None and not cgroup.set_limit(int(self._limits["memory_bytes"])):
-            self._run.exceed("memory_bytes")
+            self._exceed("memory_bytes")
 
     def observe_kills(self) -> None:
         if self._worker.cgroup is not None and self._worker.cgroup.has_run_out():
-            self._run.exceed("memory_bytes")
+            self._exceed("memory_bytes")
 
     async def observe(self) -> None:
         tree = self._worker.look()
         alive = [process for process in tree if process.alive]
-        is_shell = self._run.start.language == "shell"  # the worker above it is not the program's
-        self._check("processes", len(alive) - is_shell)
+        is_shell = self._worker.language == "shell"  # the worker above it is not the program's
+        self._check_shared("processes", len(alive) - is_shell)
+        self._worker.latest_use["processes"] = max(0, len(alive) - 1)
         if sum(process.threads for process in tree) > self._task_ceiling:
-            self._run.exceed("processes")
+            self._exceed("processes")
 
         slack_bytes = min(self._limits["memory_bytes"], self._limits["disk_bytes"]) * _SLACK
         await self._worker.holdings.look_if_changed(tree, slack_bytes)
@@ -108,9 +120,13 @@ class Meter:
         self._record(worker.cpu_seconds, worker.peak_memory_bytes if self._is_first_step else 0)
 
     def observe_disk(self, folder_bytes: int) -> None:
-        holdings = self._worker.holdings
-        used_bytes = max(folder_bytes + holdings.deleted_bytes, holdings.estimated_disk_bytes)
-        self._check("disk_bytes", used_bytes - self._own_disk_bytes)
+        self._check("disk_bytes", self.disk_bytes(folder_bytes))
+
+    def disk_bytes(self, folder_bytes: int) -> int:
+        holdings = [worker.holdings for worker in (self._worker, *self._neighbours())]
+        counted_bytes = folder_bytes + sum(each.deleted_bytes for each in holdings)
+        estimates = (each.estimated_disk_bytes for each in holdings)
+        return max(counted_bytes, *estimates) - self._own_disk_bytes
 
     async def _memory_bytes(self, alive: list[Process]) -> int:
         held_bytes = self._worker.holdings.memory_bytes
@@ -132,12 +148,21 @@ class Meter:
     def _record(self, total_cpu_seconds: float, memory_bytes: int) -> None:
         self.cpu_seconds = max(self.cpu_seconds, total_cpu_seconds - self._earlier_cpu_seconds)
         self.peak_memory_bytes = max(self.peak_memory_bytes, memory_bytes)
-        self._check("memory_bytes", memory_bytes)
+        self._check_shared("memory_bytes", memory_bytes)
+        self._worker.latest_use["memory_bytes"] = memory_bytes
         self._check("cpu_seconds", self.cpu_seconds)
+
+    def _check_shared(self, limit: str, used: int) -> None:
+        """If a neighbour that is running holds more, it is that one's meter which objects."""
+        neighbours = self._neighbours()
+        running = (each.latest_use[limit] for each in neighbours if each.goes_on)
+        if used >= max(running, default=0):
+            used += sum(each.latest_use[limit] for each in neighbours)
+        self._check(limit, used)
 
     def _check(self, limit: str, used: float) -> None:
         if used > self._limits[limit]:
-            self._run.exceed(limit)
+            self._exceed(limit)
 
 
 def _proportional(alive: list[Process]) -> list[processes.Resident]:

@@ -18,13 +18,21 @@ _ENTRIES_LOOKED_AT = 50
 _COMMAND_LOOKS = 10
 # The runner's own files, and temporary ones that nobody expects to see again.
 _UNREMARKABLE = re.compile(
-    r"work-\d+|program(-\d+)?\.(py|sh)(\.folder)?|node_modules|node-compile-cache|__pycache__"
+    r"work-\d+|program(-\d+)?\.(py|sh)|\.shell-\d+(\.sh|\.new)?|node_modules|node-compile-cache|__pycache__"
     r"|tmp\w{8}|tmp\.\w{10}|(pymp|matplotlib|pytest-of|pip|joblib|loky|sem)[-_.].*|psm_\w+"
 )
 _POOL_HELPER = re.compile(rb"multiprocessing\.|\.loky\.")
 
+ON_CLOSED_LOOPBACK = (
+    "A socket was refused, even for 127.0.0.1. This sandbox cannot give a session a network of its "
+    "own, and from its loopback a program could reach the provider's daemon or other machines."
+)
+ON_LOST_JOBS = "The background jobs of this run's language were ended with its process."
 
-def on_ended_processes(tree: list[processes.Process], interpreter: int) -> str | None:
+
+def on_ended_processes(
+    tree: list[processes.Process], interpreter: int, *, in_session: bool
+) -> str | None:
     """Call before they are ended.
 
     Python's forks and helpers are left to the worker, which knows the idle ones from the rest.
@@ -40,7 +48,8 @@ def on_ended_processes(tree: list[processes.Process], interpreter: int) -> str |
             commands.append(f"`{' '.join([os.path.basename(program), *arguments]):.80}`")
     if not commands:
         return None
-    return f"These background processes were ended with the run: {_listed(commands)}."
+    remedy = " Only a session that was opened with `background=True` keeps them." * in_session
+    return f"These background processes were ended with the run: {_listed(commands)}.{remedy}"
 
 
 class StrayFiles:

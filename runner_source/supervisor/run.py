@@ -2,8 +2,8 @@
 
 It ends in this order: the program finishes or is stopped; its whole tree is killed; what is left
 in its pipes is forwarded, and then its files; its folder is removed; `End` is sent. A session's
-step is stopped by an interrupt, and if that works its worker is parked instead of killed. Its
-folder stays even if the worker does not.
+step is stopped by an interrupt, and if that works its worker is kept: parked, or else left to go on
+in the background. Its folder stays even if the worker does not.
 """
 
 from __future__ import annotations
@@ -20,36 +20,50 @@ from remote_runtime.protocol.messages import MessageDecoder, MessageKind, encode
 from remote_runtime.protocol.state import SupervisorState
 from remote_runtime.protocol.supervisor_side import SupervisedRun, SupervisorCore
 from remote_runtime.protocol.values import decode_value
-from runner_source import folders, machine
+from runner_source import machine
 from runner_source.confinement.walls import Walls
 from runner_source.supervisor import notes
+from runner_source.supervisor.background import Background
 from runner_source.supervisor.forwarder import Forwarder
 from runner_source.supervisor.meter import Meter
+from runner_source.supervisor.run_folder import own_bytes
 from runner_source.supervisor.workers import Worker, WorkerState
+from runner_source.supervisor.workspace import Workspace
 
 _LOOK_SECONDS = 0.015
 _DISK_LOOK_SECONDS = 0.05
 _REST_PER_LOOK = 5  # rest this many times as long as a look took, so that looking stays cheap
 _INTERRUPT_SECONDS = 1
 _INTERRUPTS = 10
-_OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
+# The shares of `output_bytes` that background output may take before, during and after a step.
+_BACKLOG_SHARE, _LIVE_SHARE = 1 / 8, 1 / 2
 
 
 class Run(SupervisedRun):
     def __init__(
-        self, core: SupervisorCore, run_id: int, start: events.Start, worker: Worker, walls: Walls
+        self,
+        core: SupervisorCore,
+        run_id: int,
+        start: events.Start,
+        worker: Worker,
+        workspace: Workspace | None,
+        walls: Walls,
     ) -> None:
         super().__init__(core, run_id, start)
         self.worker = worker
+        self._workspace = workspace
+        self._background = workspace.background if workspace else None
         self._walls = walls
         self._until = worker.waiter.until
         self._loop = asyncio.get_running_loop()
-        # What the runner itself keeps in the folder is not charged to the program.
-        own_bytes = _OWN_FILES_BYTES + walls.scaffolding_bytes + start.given_bytes
-        self._meter = Meter(self, worker, own_bytes)
-        self._forwarder = Forwarder(self.lane, worker)
+        neighbours = partial(workspace.others, worker) if workspace else list
+        free_bytes = own_bytes(walls) + start.given_bytes
+        self._meter = Meter(worker, start.limits, free_bytes, self.exceed, neighbours)
+        backlog = self._background.backlog if self._background else None
+        self._forwarder = Forwarder(self.lane, worker, backlog)
         self._files = MessageDecoder({MessageKind.FILE: float("inf")})
         self._asked_for_patience_at = 0.0
+        self._kills_before = machine.out_of_memory_kills()
         worker.assign(self)
 
     def on_change(self) -> None:
@@ -64,44 +78,82 @@ class Run(SupervisedRun):
 
     async def supervise(self, worker_pids: Callable[[], set[int]]) -> events.End:
         worker, meter, folder = self.worker, self._meter, self.worker.folder
-        kills_before = machine.out_of_memory_kills()
         await self._start_program()
         if self.has_started:
-            meter.limit_cgroup()
-            seconds = self.start.limits["wall_seconds"]
-            if not await self._watch(lambda: self.state is not SupervisorState.RUNNING, seconds):
-                self.exceed("wall_seconds")
-            meter.observe_kills()
-            if worker.status == -signal.SIGKILL and machine.out_of_memory_kills() > kills_before:
-                self.exceed("sandbox_memory")
-            if self.state is SupervisorState.FINISHED and not worker.was_alone:
-                self._note(notes.on_ended_processes(worker.last_tree, worker.pid))
+            await self._watch_program()
 
         folder.on_slice, self._asked_for_patience_at = self._ask_for_patience, self._loop.time()
-        is_clean = is_parked = await self._interrupt() and await self._park()
-        if not is_parked:
-            is_routine = self.state is SupervisorState.FINISHED and self.start.session is None
+        is_clean = is_kept = await self._keep_interpreter()
+        if not is_kept:
+            is_routine = self.state is SupervisorState.FINISHED and self._workspace is None
             is_clean = (is_routine and worker.kill_if_alone(worker_pids())) or await worker.kill()
             meter.observe_exit()
         self._forwarder.close()
+        if self._background is not None:
+            self._hand_back(self._background, is_kept)
+        if self.start.is_script:
+            folder.exchange.remove_script()
         if is_clean and self.has_started and (self.stop is None or self.stop.return_files):
-            limits = self.start.limits
-            send = partial(self.lane.send, FrameType.FILES)
-            await folder.send_changes(send, limits["message_bytes"], limits["files_bytes"])
+            await folder.send_changes(partial(self.lane.send, FrameType.FILES), self.start)
             self._note(folder.stray_files.note())
-        is_folder_kept = is_parked or (is_clean and await self._keep_folder_alone())
+        is_folder_kept = is_kept or (is_clean and await self._may_keep_folder_alone())
         if not is_folder_kept:
+            is_clean &= self._workspace is None or await self._workspace.end_processes()
             meter.observe_disk(await folder.remove(is_quiet=is_clean))
         worker.assign(None)
         folder.on_slice = lambda: None
         return events.End(
             is_clean=is_clean,
-            interpreter_kept=is_parked,
+            interpreter_kept=is_kept,
             folder_kept=is_folder_kept,
             status=worker.status,
             cpu_seconds=meter.cpu_seconds,
             peak_memory_bytes=meter.peak_memory_bytes,
         )
+
+    async def _watch_program(self) -> None:
+        worker = self.worker
+        self._meter.limit_cgroup()
+        seconds = self.start.limits["wall_seconds"]
+        if not await self._watch(lambda: self.state is not SupervisorState.RUNNING, seconds):
+            self.exceed("wall_seconds")
+        self._meter.observe_kills()
+        if worker.status == -signal.SIGKILL and machine.out_of_memory_kills() > self._kills_before:
+            self.exceed("sandbox_memory")
+        if self.state is SupervisorState.FINISHED and not (worker.was_alone or self._background):
+            in_session = self._workspace is not None
+            self._note(
+                notes.on_ended_processes(worker.last_tree, worker.pid, in_session=in_session)
+            )
+        if worker.broker is not None and worker.broker.has_refused_socket:
+            worker.broker.has_refused_socket = False
+            self._note(notes.ON_CLOSED_LOOPBACK)
+
+    def _take_over_from(self, background: Background) -> None:
+        """The jobs write to the step's own pipes, and their output must not be what fails it."""
+        worker = self.worker
+        others = {process.pid for process in worker.look() if process.alive}
+        worker.earlier_jobs = others - {worker.pid, worker.top_pid}
+        self._send_backlog(background)
+        if worker.earlier_jobs:
+            self._forwarder.room_bytes = self.start.limits["output_bytes"] * _LIVE_SHARE
+
+    def _hand_back(self, background: Background, is_kept: bool) -> None:
+        """Tell of what went on in the background, and let the interpreter join that again."""
+        if self.has_started:
+            self._send_backlog(background)
+            for note in background.take_notes():
+                self._note(note)
+            if self.worker.earlier_jobs and not is_kept:
+                self._note(notes.ON_LOST_JOBS)
+        if is_kept:
+            background.let_rest(self.worker)
+
+    def _send_backlog(self, background: Background) -> None:
+        background.read_waiting_output()
+        most_bytes = int(self.start.limits["output_bytes"] * _BACKLOG_SHARE)
+        for stream, data in background.backlog.take(most_bytes):
+            self.lane.send(stream, data)
 
     def _note(self, text: str | None) -> None:
         if text is not None:
@@ -130,11 +182,15 @@ class Run(SupervisedRun):
         def is_settled() -> bool:
             return self.state is not SupervisorState.RECEIVING
 
+        if self._background is not None:
+            await self._background.begin_step(worker)
         await self._until(lambda: is_settled() or (worker.is_ready and self._forwarder.has_input))
         if is_settled():
             return
         worker.resume()
-        self._meter.set_backstops(self._walls)
+        self._meter.set_backstops(self._walls, in_session=self._workspace is not None)
+        if self._background is not None:
+            self._take_over_from(self._background)
         self._forwarder.open()
         await self._until(is_settled)
         stop = self.stop
@@ -144,9 +200,28 @@ class Run(SupervisedRun):
             if not self.has_started:
                 await worker.kill()
 
-    async def _interrupt(self) -> bool:
-        """Bring a session's program to a halt. Return whether its interpreter can be kept."""
+    async def _keep_interpreter(self) -> bool:
+        """Bring a session's step to a halt. Return whether its interpreter can be kept."""
+        worker, was_stopped = self.worker, self.state is SupervisorState.STOPPING
+        if not await self._interrupt():
+            return False
+        await self._until(lambda: worker.state is not WorkerState.STARTING, _INTERRUPT_SECONDS)
+        if self._background is not None:
+            if was_stopped:
+                await worker.end_new_processes()
+        # With no children to kill and no files to read, the result need not wait for the worker to
+        # stop. If the next step comes first, as it does in a loop, it never has to.
+        elif worker.was_alone and worker.folder.exchange.is_untouched():
+            worker.park_soon()
+        else:
+            await worker.park()
+            worker.latest_use["processes"] = 0
+        if worker.is_ready:
+            self._meter.observe_disk(await worker.folder.measure())
+            await worker.holdings.let_go_of_leftovers(worker.last_tree)
+        return worker.is_ready and self.may_keep_interpreter
 
+    async def _interrupt(self) -> bool:
         def is_settled() -> bool:
             return self.state is not SupervisorState.STOPPING or not self.may_keep_interpreter
 
@@ -157,25 +232,10 @@ class Run(SupervisedRun):
             await self._watch(is_settled, _INTERRUPT_SECONDS / _INTERRUPTS)
         return self.may_keep_interpreter and self.state is not SupervisorState.STOPPING
 
-    async def _park(self) -> bool:
-        worker = self.worker
-        await self._until(lambda: worker.state is not WorkerState.STARTING, _INTERRUPT_SECONDS)
-        # With no children to kill and no files to read, the result need not wait for the worker to
-        # stop. If the next step comes first, as it does in a loop, it never has to.
-        if worker.was_alone and worker.folder.exchange.is_untouched():
-            worker.park_soon()
-        else:
-            await worker.park()
-        if worker.is_ready:
-            self._meter.observe_disk(await worker.folder.measure())
-            await worker.holdings.let_go_of_leftovers(worker.last_tree)
-        return worker.is_ready and self.may_keep_interpreter
-
-    async def _keep_folder_alone(self) -> bool:
-        folder = self.worker.folder
+    async def _may_keep_folder_alone(self) -> bool:
         if self.may_keep_folder:
-            self._meter.observe_disk(await folder.measure())
-        return self.may_keep_folder and await folder.reset_for_new_interpreter()
+            self._meter.observe_disk(await self.worker.folder.measure())
+        return self.may_keep_folder
 
     async def _watch(self, is_over: Callable[[], bool], seconds: float) -> bool:
         """Meter the program until `is_over`. Return false if the time ran out first."""

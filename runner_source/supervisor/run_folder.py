@@ -10,10 +10,13 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
+from remote_runtime.protocol import events
 from runner_source import folders
-from runner_source.policy import Policy
+from runner_source.confinement import mounts
+from runner_source.confinement.walls import Walls
 from runner_source.supervisor.exchange import Exchange
 from runner_source.supervisor.notes import StrayFiles
 from runner_source.worker.contract import work_folder_name
@@ -24,29 +27,38 @@ _SLICE_SECONDS = 0.01
 _LISTING_SECONDS = 15
 _MEASURING_SECONDS = 15
 _REMOVAL_SECONDS = 3
+_OWN_FILES_BYTES = 32 * folders.ENTRY_BYTES
+
+
+def own_bytes(walls: Walls) -> int:
+    """What the runner itself keeps in a folder. It is not charged to the program."""
+    return _OWN_FILES_BYTES + walls.scaffolding_bytes
 
 
 class RunFolder:
-    def __init__(self, policy: Policy, number: int) -> None:
+    def __init__(self, walls: Walls, number: int) -> None:
         self.number = number
         self.on_slice: Callable[[], object] = lambda: None
         """Called between the slices of long work."""
         self._removal: asyncio.Future[int] | None = None
-        self.path = policy.run_folder(number)
-        self._work = os.path.join(self.path, work_folder_name(number))
+        self.path = walls.policy.run_folder(number)
+        self.work = os.path.join(self.path, work_folder_name(number))
+        homes = mounts.OWN_FOLDERS if walls.private_mounts else [self.path]
+        self.aliases = [f"{home}/{work_folder_name(number)}" for home in homes]
+        """The working folder's paths as programs see them."""
+        self.size_bytes = 0
+        """As of its last measure."""
         self._loop = asyncio.get_running_loop()
-        self.exchange = Exchange(self._work)
+        self.exchange = Exchange(self.work)
         self.stray_files = StrayFiles(self.path)
         os.mkdir(self.path, 0o700)
-        os.mkdir(self._work)
+        os.mkdir(self.work)
 
-    async def send_changes(
-        self, send: Callable[[bytes], object], max_file_bytes: int, max_bytes: int
-    ) -> None:
+    async def send_changes(self, send: Callable[[bytes], object], start: events.Start) -> None:
         """Send the messages that take the new and changed files to the host."""
         if self.exchange.is_untouched():
             return
-        listing = self.exchange.begin_listing()
+        listing = self.exchange.begin_listing(start.return_files)
 
         def steps() -> Iterator[bytes | None]:
             deadline = time.monotonic() + _LISTING_SECONDS
@@ -58,25 +70,32 @@ class RunFolder:
                     )
                     break
                 yield None
-            yield from self.exchange.collect(listing, max_file_bytes, max_bytes)
+            limits = start.limits
+            yield from self.exchange.collect(
+                listing, limits["message_bytes"], limits["files_bytes"]
+            )
 
         async for messages in self._in_slices(steps()):
             for message in filter(None, messages):
                 send(message)
+        self.exchange.end_listing(listing)
 
     async def measure(self, *, is_quiet: bool = True) -> int:
         """Return its bytes. At a run's end, what cannot be measured in good time is left out."""
         if is_quiet and (size_bytes := folders.measure_if_small(self.path)) is not None:
+            self.size_bytes = size_bytes
             return size_bytes
         total_bytes, deadline = 0, time.monotonic() + _MEASURING_SECONDS
         async for sizes in self._in_slices(folders.measuring(self.path)):
             total_bytes += sum(sizes)
             if is_quiet and time.monotonic() > deadline:
                 break
+        self.size_bytes = total_bytes
         return total_bytes
 
     async def remove(self, *, is_quiet: bool) -> int:
         """Return the bytes that it held, if that is known. `is_quiet`: nothing runs in it."""
+        self.exchange.close()
         if is_quiet and (size_bytes := folders.remove_if_flat(self.path)) is not None:
             return size_bytes
         if is_quiet and folders.measure_if_small(self.path) is not None:
@@ -85,26 +104,15 @@ class RunFolder:
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)  # a slower one carries on alone
         return removal.result() if removal.done() else 0
 
-    async def reset_for_new_interpreter(self) -> bool:
-        """Remove all but the working folder. Return whether that worked.
+    def restore_working_folder(self) -> None:
+        """A program may have removed it, or put something else in its place."""
+        with suppress(OSError):  # which is what unlinking a folder gives
+            os.unlink(self.work)
+        with suppress(FileExistsError):
+            os.mkdir(self.work)
 
-        A new worker sets itself up here before it is confined, so it must not meet a link that a
-        program has left.
-        """
-        await self._remove(kept_folder=os.path.basename(self._work))
-        return self._holds_only_work()
-
-    def _holds_only_work(self) -> bool:
-        try:
-            os.makedirs(self._work, exist_ok=True)  # the program may have removed it
-            with os.scandir(self.path) as entries:
-                return all(e.path == self._work and not e.is_symlink() for e in entries)
-        except OSError:
-            return False
-
-    async def _remove(self, kept_folder: str | None = None) -> int:
-        slices = self._in_slices(folders.removing(self.path, kept_folder))
-        return sum([sum(sizes) async for sizes in slices])
+    async def _remove(self) -> int:
+        return sum([sum(sizes) async for sizes in self._in_slices(folders.removing(self.path))])
 
     async def _in_slices(self, steps: Iterator[_Item]) -> AsyncIterator[list[_Item]]:
         def take_slice() -> tuple[list[_Item], bool]:

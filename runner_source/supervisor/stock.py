@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -48,9 +48,10 @@ class WorkerStock:
         if kind not in self._wanted:
             # The next Node run or session will most likely have the same limit as this one.
             for other in list(self._wanted):
-                if other != _PYTHON and other.has_reaper == kind.has_reaper:
+                if other.node_heap_mib and kind.node_heap_mib and other[1:] == kind[1:]:
                     del self._wanted[other]
-            self._wanted[kind] = _SESSION_SPARES if kind.has_reaper else _SPARES
+            is_for_sessions = kind.has_reaper or kind.has_loopback
+            self._wanted[kind] = _SESSION_SPARES if is_for_sessions else _SPARES
         for spare in list(self._spares):
             if spare.is_dead() or spare.kind not in self._wanted:
                 self._spares.remove(spare)
@@ -61,10 +62,16 @@ class WorkerStock:
                 return spare
         return self.fork(kind)
 
-    def fork(self, kind: Kind, folder: RunFolder | None = None) -> Worker:
+    def fork(
+        self, kind: Kind, folder: RunFolder | None = None, namespaces: Sequence[int] = ()
+    ) -> Worker:
         number = next(self._numbers)
-        worker = self._by_number[number] = Worker(number, kind, folder, self._walls, self._server)
+        worker = Worker(number, kind, folder, namespaces, self._walls, self._server)
+        self._by_number[number] = worker
         return worker
+
+    def new_folder(self) -> RunFolder:
+        return RunFolder(self._walls, next(self._numbers))
 
     def worker_pids(self) -> set[int]:
         return {worker.top_pid for worker in self._by_number.values()}

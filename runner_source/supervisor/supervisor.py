@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import os
 import socket
-from collections.abc import Coroutine
-from typing import Any, NamedTuple
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
 
+from remote_runtime import channel
 from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import PROTOCOL_VERSION
 from remote_runtime.protocol.supervisor_side import SupervisorCore
 from remote_runtime.protocol.wire import Wire
 from runner_source import machine
+from runner_source.confinement.loopback import Loopback
 from runner_source.confinement.walls import Walls
+from runner_source.supervisor.background import Background
 from runner_source.supervisor.connection import Connection
+from runner_source.supervisor.file_requests import FileRequest
+from runner_source.supervisor.meter import Meter
+from runner_source.supervisor.ports import Ports
 from runner_source.supervisor.run import Run
-from runner_source.supervisor.run_folder import RunFolder
+from runner_source.supervisor.run_folder import own_bytes
 from runner_source.supervisor.stock import WorkerStock
 from runner_source.supervisor.workers import Worker
+from runner_source.supervisor.workspace import Workspace
 from runner_source.worker.contract import Kind
 
 _RUNNER_BYTES = 32 * 2**20  # about what this process, the fork server and the spares hold
-
-
-class _Session(NamedTuple):
-    folder: RunFolder
-    interpreter: Worker | None
 
 
 class Supervisor(SupervisorCore):
@@ -37,7 +42,8 @@ class Supervisor(SupervisorCore):
         self.finished: asyncio.Future[str | None] = self._loop.create_future()
         """Resolves to `None` if the host left, and otherwise to the reason for giving up."""
         self._walls = walls
-        self._sessions: dict[int | None, _Session] = {}  # those that are between steps
+        self._sessions: dict[int | None, Workspace] = {}
+        self._ports = Ports(walls.loopback, fork_server)
         self._tasks: set[asyncio.Task[None]] = set()
         self._workers = WorkerStock(walls, fork_server, self._finish, self._in_background)
         self._connection = Connection(self, walls.policy, self._finish)
@@ -48,24 +54,25 @@ class Supervisor(SupervisorCore):
         self._workers.restock()
 
     def start_run(self, run_id: int, start: events.Start) -> None:
-        is_node = start.language == "typescript"
-        kind = Kind(
-            node_heap_mib=max(16, min(start.node_heap_bytes >> 20, 2**20)) if is_node else 0,
-            has_reaper=is_node and start.session is not None and self._walls.adopts_orphans,
-        )
-        session = self._sessions.get(start.session)
+        workspace = self._sessions.get(start.session)
         try:
-            if session is None:
-                worker = self._workers.take(kind)
-            else:
-                worker = session.interpreter or self._workers.fork(kind, session.folder)
+            worker = self._worker_for(start, workspace)
         except OSError as error:
             rejected = events.Rejected(is_clean=True, reason=str(error), is_spawn_failure=True)
-            rejected.folder_kept = session is not None
+            rejected.folder_kept = workspace is not None
             self.wire.send(rejected, run_id)
-        else:
-            self._sessions.pop(start.session, None)
-            self._in_background(self._see_through(Run(self, run_id, start, worker, self._walls)))
+            return
+        worker.language, worker.goes_on = start.language, start.background_limits is not None
+        if start.session is not None:
+            workspace = self._sessions[start.session] = workspace or Workspace(worker.folder)
+            workspace.interpreters[start.language] = worker
+            if start.background_limits is not None and workspace.background is None:
+                workspace.background = self._new_background(workspace, start.background_limits)
+        run = Run(self, run_id, start, worker, workspace, self._walls)
+        self._in_background(self._see_through(run, workspace))
+
+    def start_request(self, request_id: int, request: events.Request) -> None:
+        self._in_background(channel.serve(self, request_id, partial(self._answer, request)))
 
     def handle(self, event: events.Event) -> None:
         if isinstance(event, events.Goodbye):
@@ -73,22 +80,59 @@ class Supervisor(SupervisorCore):
         elif isinstance(event, events.CloseSession):
             self._in_background(self._close_session(event.session))
 
-    async def _see_through(self, run: Run) -> None:
-        end, worker = await run.supervise(self._workers.worker_pids), run.worker
-        if end.folder_kept:
-            interpreter = worker if end.interpreter_kept else None
-            self._sessions[run.start.session] = _Session(worker.folder, interpreter)
+    def _worker_for(self, start: events.Start, workspace: Workspace | None) -> Worker:
+        if workspace is not None and start.language in workspace.interpreters:
+            return workspace.interpreters[start.language]
+        is_node, in_session = start.language == "typescript", start.session is not None
+        kind = Kind(
+            node_heap_mib=max(16, min(start.node_heap_bytes >> 20, 2**20)) if is_node else 0,
+            has_reaper=is_node and in_session and self._walls.adopts_orphans,
+            has_loopback=in_session and self._walls.loopback is not Loopback.GRANTED,
+        )
+        if workspace is None:
+            return self._workers.take(kind)
+        workspace.folder.restore_working_folder()
+        return self._workers.fork(kind, workspace.folder, workspace.namespaces)
+
+    def _new_background(self, workspace: Workspace, limits: dict[str, Any]) -> Background:
+        def new_meter(worker: Worker, exceed: Callable[[str], None]) -> Meter:
+            neighbours = partial(workspace.others, worker)
+            return Meter(worker, limits, own_bytes(self._walls), exceed, neighbours)
+
+        background = Background(workspace.folder, new_meter)
+        self._in_background(background.watch())
+        return background
+
+    async def _see_through(self, run: Run, workspace: Workspace | None) -> None:
+        async with workspace.step_turn if workspace else AsyncExitStack():
+            end, worker = await run.supervise(self._workers.worker_pids), run.worker
+        if not end.folder_kept:
+            self._sessions.pop(run.start.session, None)
+        elif workspace is not None and not end.interpreter_kept:
+            workspace.forget(worker)
         run.end(end)
         if not end.interpreter_kept:
             self._loop.call_soon(worker.close)  # after `End` has been written
         self._workers.restock_soon()
 
+    async def _answer(self, request: events.Request, stream: channel.Channel) -> None:
+        if request.operation == "open" and request.session not in self._sessions:
+            self._sessions[request.session] = Workspace(self._workers.new_folder())
+        workspace = self._sessions.get(request.session)
+        if workspace is None or workspace.is_closed:
+            raise OSError(errno.ECONNABORTED, "the session's folder is gone")
+        with workspace.serving():
+            if request.operation == "connect":
+                await self._ports.carry(workspace, request.port, stream)
+            else:
+                await FileRequest(request, workspace, self._walls).answer(stream)
+
     async def _close_session(self, session_id: int) -> None:
-        session, is_clean = self._sessions.pop(session_id, None), True
-        if session is not None and session.interpreter is not None:
-            is_clean = await session.interpreter.discard()
-        elif session is not None:
-            await session.folder.remove(is_quiet=True)
+        workspace, is_clean = self._sessions.pop(session_id, None), True
+        if workspace is not None:
+            async with workspace.step_turn:  # The host may have given up on a step, and stopped it.
+                is_clean = await workspace.end_processes()
+            await workspace.folder.remove(is_quiet=is_clean)
         self.wire.send(events.SessionClosed(session_id, is_clean))
 
     def _in_background(self, job: Coroutine[Any, Any, object]) -> None:

@@ -8,7 +8,7 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from enum import Enum, auto
 from functools import partial
@@ -51,9 +51,25 @@ class Worker:
     """One worker, from before its fork. It tells the run that it is assigned to what it does."""
 
     def __init__(
-        self, number: int, kind: Kind, folder: RunFolder | None, walls: Walls, server: socket.socket
+        self,
+        number: int,
+        kind: Kind,
+        folder: RunFolder | None,
+        namespaces: Sequence[int],
+        walls: Walls,
+        server: socket.socket,
     ) -> None:
         self.kind = kind
+        self.language = "python"
+        self.goes_on = False
+        """Its session lets it run between steps, so it is metered then too."""
+        self.namespaces: list[int] = []
+        """Handles on the network that it has made for its session."""
+        self.broker: Broker | None = None
+        self.earlier_jobs: set[int] = set()
+        """The processes that it had when its step began, which that step's ending must spare."""
+        self.latest_use = {"memory_bytes": 0, "processes": 0}
+        """What it adds, by its last look, to the use of its session's other interpreters."""
         self.state = WorkerState.STARTING
         self.waiter = Waiter()
         self.on_sync: Callable[[], object] = lambda: None
@@ -87,11 +103,11 @@ class Worker:
                 theirs.callback(os.close, far)
                 os.set_blocking(near, False)
                 pairs.append((near, far))
-            self.folder = folder or RunFolder(walls.policy, number)
+            self.folder = folder or RunFolder(walls, number)
             self.holdings = Holdings(walls, self.folder.path)
             ours.callback(self.holdings.close)
             order = Order(OrderKind.FORK, number, self.folder.number, *kind)
-            order.send(server, [far for _, far in pairs])
+            order.send(server, [*(far for _, far in pairs), *namespaces])
             self._descriptors = ours.pop_all()
         self.stdout, self.stderr, self.data, self.control = (near for near, _ in pairs)
         self._outputs = select.poll()
@@ -138,7 +154,27 @@ class Worker:
     # Its process. Only forking and killing go through the fork server, so a step never does.
 
     def interrupt(self) -> None:
-        processes.kill([-self.pid], signal.SIGINT)
+        targets = [self.pid, *self._new_processes()] if self.earlier_jobs else [-self.pid]
+        processes.kill(targets, signal.SIGINT)
+
+    async def end_new_processes(self) -> None:
+        """If they will not end, kill it too."""
+        deadline = self._loop.time() + _PARK_SECONDS
+        while pids := self._new_processes():
+            processes.kill(pids)
+            if self._loop.time() > deadline:
+                await self.kill()
+                return
+            await asyncio.sleep(0.002)
+
+    def _new_processes(self) -> list[int]:
+        earlier, new = set(self.earlier_jobs), []
+        for process in self._own_processes():  # parents first
+            if process.pid in earlier or process.parent in earlier:
+                earlier.add(process.pid)
+            elif process.alive and process.pid != self.pid:
+                new.append(process.pid)
+        return new
 
     def park_soon(self) -> None:
         def begin() -> None:
@@ -220,7 +256,7 @@ class Worker:
         return self.pid in siblings and worker_pids.issuperset(siblings)
 
     async def discard(self) -> bool:
-        """Kill a worker that has no run, and remove its folder."""
+        """Kill a spare, and remove its folder."""
         self.close()
         is_gone = await self.kill()
         await self.folder.remove(is_quiet=is_gone)
@@ -303,16 +339,21 @@ class Worker:
     def _read_control(self) -> None:
         try:
             is_first = self.state is WorkerState.STARTING
-            said, listeners = self._first_words() if is_first else (os.read(self.control, 1024), [])
+            said, handles = self._first_words() if is_first else (os.read(self.control, 1024), [])
         except BlockingIOError:
             return
         except OSError:
-            said, listeners = b"", []
+            said, handles = b"", []
         if not said:
             self.ignore([self.control])
-        for listener in listeners:
-            self._descriptors.callback(self._release, listener)
-            broker = Broker(listener, self._own_processes, self.folder.path, self.holdings)
+        for handle in handles:
+            self._descriptors.callback(self._release, handle)
+        if len(handles) >= 2:
+            handles, self.namespaces = handles[:-2], handles[-2:]
+        for listener in handles:
+            broker = self.broker = Broker(
+                listener, self._own_processes, self.folder.path, self.holdings
+            )
             self.holdings.note_broker()
             self._watch(listener, self._answer, broker)
         self._hear(said)
@@ -321,7 +362,7 @@ class Worker:
     def _first_words(self) -> tuple[bytes, list[int]]:
         connection = socket.socket(fileno=self.control)
         try:
-            return socket.recv_fds(connection, 1024, 1)[:2]
+            return socket.recv_fds(connection, 1024, 3)[:2]
         finally:
             connection.detach()
 

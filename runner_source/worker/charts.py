@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from itertools import takewhile
 from typing import Any
 
@@ -21,6 +22,9 @@ class Charts:
         publish: Callable[[Mapping[str, Any]], None],
         note: Callable[[str], None],
     ) -> None:
+        self.are_kept = False
+        """Figures stay open once they have been shown."""
+        self._has_closed_a_figure = False
         self._publish = publish
         self._note = note
         self._displayed: dict[int, int] = {}
@@ -42,7 +46,8 @@ class Charts:
     def finish(self) -> None:
         """Show what is still open."""
         self._show_at_the_end(self._open_figures())
-        self._displayed.clear()
+        if not self.are_kept:
+            self._displayed.clear()
         if self._missing_glyphs:
             glyphs = " ".join(list(self._missing_glyphs)[:_LISTED_GLYPHS])
             self._missing_glyphs.clear()
@@ -55,6 +60,18 @@ class Charts:
         # Plain functions, since pyplot sets attributes on its `show`.
         pyplot.show = lambda *args, **kwargs: self._show_all()
         pyplot.Figure.show = lambda figure, *args, **kwargs: self._show(figure)
+        save = pyplot.savefig
+
+        @wraps(save)
+        def save_and_check(*args: object, **kwargs: object) -> object:
+            if self._has_closed_a_figure and not pyplot.get_fignums():
+                self._note(
+                    "`savefig` wrote a blank image, because a figure is closed once it is shown "
+                    "or its run ends. Save it before `show`, in the run that draws it."
+                )
+            return save(*args, **kwargs)
+
+        pyplot.savefig = save_and_check
 
     def _watch_glyphs(self, helpers: Any) -> None:
         """The warning alone would not do, since so many programs turn warnings off."""
@@ -90,6 +107,9 @@ class Charts:
             forms = mime.forms_of(figure, self._note)
             if forms and self._displayed.pop(id(figure), None) != hash(forms["image/png"]):
                 self._publish({PLAIN_TEXT: repr(figure), **forms})
+            if self.are_kept:
+                self.remember(figure, forms.get("image/png"))
         finally:
-            if pyplot := sys.modules.get(_PYPLOT):
+            if not self.are_kept and (pyplot := sys.modules.get(_PYPLOT)):
                 pyplot.close(figure)
+                self._has_closed_a_figure = True

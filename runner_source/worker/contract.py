@@ -7,11 +7,13 @@ can drop a message that the end of a run cut short.
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import NamedTuple
 
 READY = b"r"
-"""It is confined. This carries the broker's listener, if there is one."""
+"""It is confined. This carries the broker's listener, if there is one, and then the two
+namespaces of a network that it has made."""
 FAILED = b"f"
 """It cannot start. The reason follows."""
 UNAVAILABLE = b"u"
@@ -37,6 +39,12 @@ class Kind(NamedTuple):
     """0 for a Python worker."""
     has_reaper: bool = False
     """It forks the interpreter, and stays above it to reap its orphans."""
+    has_loopback: bool = False
+    """It is a session's, where that gives it other walls than a run has."""
+
+
+SCRIPT_NAME = re.compile(r"\.program(-\d+)?\.(py|sh)")
+"""A script's file in the working folder. The supervisor removes it when the script has ended."""
 
 
 def work_folder_name(number: int) -> str:

@@ -90,12 +90,14 @@ class Display:
         if not (parts := mime.as_parts(forms, self._link.note)):
             return
         text = parts.pop(PLAIN_TEXT, f"<{', '.join(parts)}>")
-        if not self._link.is_inherited:
+        if self._link.can_send:
             self._link.send_in_order(kind, encode_pieces({PLAIN_TEXT: text, **parts}))
             return
-        print(text)  # A forked child has only its streams.
+        print(
+            text
+        )  # A forked child has only its streams, and so has work between a session's steps.
         if parts:
-            print(f"A child process cannot display {', '.join(parts)}.", file=sys.stderr)
+            print(f"Only a run's first process can display {', '.join(parts)}.", file=sys.stderr)
 
     def _forms_of(self, value: Any, text: str | None = None) -> dict[str, Any]:
         """`text` is its plain text, if that has been worked out already."""

@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from _thread import get_ident
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
 from types import CodeType
@@ -48,12 +48,12 @@ def finalize_objects() -> None:
     gc.collect()
 
 
-def busy_threads(program_folder: str) -> set[int]:
+def busy_threads(program_folders: Container[str]) -> set[int]:
     """The other threads that are in a program's own code, or in a thread pool's job."""
 
     def is_work(code: CodeType) -> bool:
         in_a_pool = code.co_name == "run" and code.co_filename.endswith("futures/thread.py")
-        return in_a_pool or os.path.dirname(code.co_filename) == program_folder
+        return in_a_pool or os.path.dirname(code.co_filename) in program_folders
 
     return {
         thread

@@ -31,10 +31,11 @@ from runner_source.worker.zombies import Zombies
 
 
 def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
-    kind, number = contract.Kind(order.node_heap_mib, order.has_reaper), order.folder_number
+    kind = contract.Kind(order.node_heap_mib, order.has_reaper, order.has_loopback)
+    descriptors, namespaces = descriptors[:4], descriptors[4:]
     walls.adopt_orphans()
     if kind.has_reaper:
-        reaper.fork_beneath(descriptors)
+        reaper.fork_beneath(descriptors, namespaces)
     os.setsid()
     stdout, stderr, *connections = descriptors
     for source, target in ((stdout, 1), (stderr, 2)):
@@ -46,8 +47,10 @@ def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
     try:
         if cgroup := walls.cgroup_of(order.worker):
             cgroup.enter()
-        folder, listener = walls.enclose(walls.policy.run_folder(number))
-        surroundings.furnish(walls, folder, os.path.join(folder, contract.work_folder_name(number)))
+        run_folder = walls.policy.run_folder(order.folder_number)
+        folder, handles = walls.enclose(run_folder, namespaces if kind.has_loopback else None)
+        work = os.path.join(folder, contract.work_folder_name(order.folder_number))
+        surroundings.furnish(walls, folder, work)
         command = node.prepare(folder, kind) if kind.node_heap_mib else None
     except OSError as error:
         control.send(contract.FAILED + str(error).encode())
@@ -55,9 +58,9 @@ def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
     except LookupError as error:
         control.send(contract.UNAVAILABLE + str(error).encode())
         return
-    socket.send_fds(control, [contract.READY], [] if listener is None else [listener])
-    if listener is not None:
-        os.close(listener)
+    socket.send_fds(control, [contract.READY], handles)
+    for handle in handles:
+        os.close(handle)
     if command is not None:
         node.become(command, data.fileno(), control.fileno())
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
@@ -66,28 +69,30 @@ def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
     python = Python(link, stubs)
     if not link.has_news():
         rehearsal.perform(python)
-    _serve(link, stubs, python, folder)
+    _serve(link, stubs, python, folder, work)
 
 
-def _serve(link: Link, stubs: Stubs, python: Python, folder: str) -> None:
+def _serve(link: Link, stubs: Stubs, python: Python, folder: str, work: str) -> None:
     shell: Shell | None = None
     bodies: list[Body] = []
     zombies = Zombies()
     numbers, path, had_stdin = itertools.count(1), "", False
     while True:
-        message = link.next_message()
+        message = link.next_message(python.background_loop)
         if message.kind == MessageKind.INPUTS:
             bodies.append(message.body or b"")
         elif message.kind == MessageKind.PROGRAM:
             program = Program(**decode_value(message.body or b""))
             if program.language == "shell":
-                shell = shell or Shell(link)
+                shell = shell or Shell(link, folder)
             if path:
                 # Earlier steps' files would fill the disk. Tracebacks have their lines in memory.
                 with suppress(OSError):
                     os.unlink(path)
             suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
-            path = f"{folder}/program{suffix}.{'sh' if shell else 'py'}"
+            name = f"program{suffix}.{'sh' if shell else 'py'}"
+            # A script lies in the working folder while it runs, so that it finds its neighbours.
+            path = f"{work}/.{name}" if program.mode == "script" else f"{folder}/{name}"
             if program.in_session:
                 interrupts.arm()
                 zombies.begin_step()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 from _thread import allocate_lock
-from asyncio import Future, _get_running_loop, get_running_loop
+from asyncio import AbstractEventLoop, Future, _get_running_loop, get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -29,6 +29,7 @@ class Link:
         self._control = control
         self._reader = Reader(control, self._deliver)
         self._program_parts: Inbox = SimpleQueue()
+        self._arrival: Future[Message] | None = None
         self._sending = allocate_lock()
         self._is_running = False
         self._message_bytes = 0
@@ -41,12 +42,23 @@ class Link:
     def is_inherited(self) -> bool:
         return self._reader.is_inherited
 
+    @property
+    def can_send(self) -> bool:
+        """A run is going, and this is its first process."""
+        return self._is_running and not self.is_inherited
+
     def has_news(self) -> bool:
         """Whether the first program has begun to arrive."""
         return self._reader.has_data()
 
-    def next_message(self) -> Message:
-        """Wait for the next INPUTS or PROGRAM message."""
+    def next_message(self, loop: AbstractEventLoop | None) -> Message:
+        """Wait for the next INPUTS or PROGRAM message, and have `loop` go on meanwhile."""
+        while loop is not None and not loop.is_closed() and self._program_parts.empty():
+            self._reader.attach(loop)
+            self._arrival = loop.create_future()
+            if self._program_parts.empty():  # Another thread may have been reading.
+                with suppress(BaseException):  # A task can stop the loop, or call `sys.exit`.
+                    loop.run_until_complete(self._arrival)
         return self._reader.wait(self._program_parts, is_interruptible=False)
 
     def begin(self, message_bytes: int) -> None:
@@ -124,6 +136,9 @@ class Link:
             for call_id in list(self._waiting):
                 self._waiting.pop(call_id)(_ENDED)
             self._program_parts.put(message)
+            if (arrival := self._arrival) is not None:
+                self._arrival = None
+                _resolve(arrival, message)
 
 
 def _resolve(future: Future[Message], reply: Message) -> None:

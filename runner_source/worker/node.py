@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import signal
+import tempfile
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from runner_source.worker.contract import Kind
@@ -20,8 +22,7 @@ def prepare(folder: str, kind: Kind) -> list[str]:
             "TypeScript needs Node 18 or later, and the sandbox has no `node` on its PATH; "
             "install Node there, or use an image or template that has it"
         )
-    home = os.path.join(folder, ".node")
-    os.mkdir(home)
+    home = tempfile.mkdtemp(prefix=".node-", dir=folder)
     loader: Any = globals()["__loader__"]
     for name, source in loader.read_folder(_SOURCES).items():
         with open(os.path.join(home, name), "w", encoding="utf-8") as file:
@@ -33,7 +34,8 @@ def prepare(folder: str, kind: Kind) -> list[str]:
     packages = list(dict.fromkeys(filter(os.path.isdir, packages)))
     os.environ["NODE_PATH"] = os.pathsep.join(packages)
     if packages:  # `import`, unlike `require`, looks only in the folders above the program
-        os.symlink(packages[0], os.path.join(folder, "node_modules"))
+        with suppress(FileExistsError):
+            os.symlink(packages[0], os.path.join(folder, "node_modules"))
     # Told of the limit, V8 collects garbage before it gets there.
     return [program, f"--max-old-space-size={kind.node_heap_mib}", os.path.join(home, "main.js")]
 

@@ -109,7 +109,7 @@ class PendingWork:
         return bool(work or self.find())
 
     def _pause(self, seconds: float = _LOOK_SECONDS) -> None:
-        if (loop := _idle_loop()) is None:
+        if (loop := idle_loop()) is None:
             time.sleep(seconds)
         else:
             loop.run_until_complete(asyncio.sleep(seconds))
@@ -147,7 +147,7 @@ class PendingWork:
             else:
                 loop.default_exception_handler(context)
 
-        loop = _idle_loop()
+        loop = idle_loop()
         if threading.excepthook is _usual_thread_hook:
             threading.excepthook = on_thread_error
         if loop is not None and loop.get_exception_handler() is None:
@@ -182,7 +182,7 @@ class PendingWork:
         Future._invoke_callbacks = invoke_and_forget  # type: ignore[attr-defined]
 
 
-def _idle_loop() -> asyncio.AbstractEventLoop | None:
+def idle_loop() -> asyncio.AbstractEventLoop | None:
     """The main thread's event loop, whoever set it. `get_event_loop` could make one, or warn."""
     policy = getattr(asyncio.events, "_event_loop_policy", None)
     loop = getattr(getattr(policy, "_local", None), "_loop", None)
@@ -191,12 +191,12 @@ def _idle_loop() -> asyncio.AbstractEventLoop | None:
 
 def _tasks() -> list[asyncio.Task[Any]]:
     """Not those with which the loop closes a generator: they have no code of their own."""
-    tasks = asyncio.all_tasks(loop) if (loop := _idle_loop()) else ()
+    tasks = asyncio.all_tasks(loop) if (loop := idle_loop()) else ()
     return [task for task in tasks if hasattr(task.get_coro(), "cr_code")]
 
 
 def _timers() -> list[asyncio.TimerHandle]:
-    return [timer for timer in getattr(_idle_loop(), "_scheduled", ()) if not timer.cancelled()]
+    return [timer for timer in getattr(idle_loop(), "_scheduled", ()) if not timer.cancelled()]
 
 
 def _children() -> list[Any]:

@@ -21,7 +21,7 @@ from runner_source.worker.display import Display
 from runner_source.worker.import_hooks import ImportHooks
 from runner_source.worker.last_message import NO_VALUE, LastMessage
 from runner_source.worker.link import Link
-from runner_source.worker.pending import PendingWork
+from runner_source.worker.pending import PendingWork, idle_loop
 from runner_source.worker.returns import RETURNED
 from runner_source.worker.stubs import Stubs
 
@@ -48,21 +48,29 @@ class Python:
         self._open_files = leftovers.OpenFiles()
         self._magics: Magics | None = None
         self._last_value: object = None
+        self._is_background = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self._main = sys.modules["__main__"] = ModuleType("__main__")
+
+    @property
+    def background_loop(self) -> asyncio.AbstractEventLoop | None:
+        """The event loop whose tasks are to go on between steps."""
+        return idle_loop() if self._is_background else None
 
     def run(self, program: Program, inputs: dict[str, Any], path: str) -> LastMessage:
         deadline = time.monotonic() + program.wall_seconds
         vars(self._main).update(inputs)
         vars(self._main).update(self._stubs.globals, __file__=path, __builtins__=builtins)
         inputs.clear()
-        sys.argv = [path]
+        sys.argv = [path, *program.args]
+        self._display.charts.are_kept = program.keep_figures
+        self._is_background = program.is_background
         self._display.max_chars = program.output_bytes
         if program.mode == "notebook":
             self._display.use_notebook_tables()
         self._pending.begin_step()
-        folder = os.path.dirname(path)
-        busy_before = leftovers.busy_threads(folder) if program.in_session else set()
+        folders = (self._work_folder, os.path.dirname(self._work_folder))
+        busy_before = leftovers.busy_threads(folders) if program.in_session else set()
 
         if program.mode == "script":
             with streams.buffering_lines():
@@ -70,9 +78,13 @@ class Python:
                 self._wait_as_python_would(program)
         else:
             message = self._run_to_conclusion(program, path)
-            message = self._end_pending_work(message, program, deadline)
+            if not program.is_background:
+                message = self._end_pending_work(message, program, deadline)
         self._display.charts.finish()
-        if program.in_session:
+        if program.is_background:
+            for task in self._pending.find().tasks if interrupts.has_fired() else ():
+                task.cancel()
+        elif program.in_session:
             self._cancel_tasks()
         elif program.mode == "script":
             leftovers.run_exit_functions(joins_children=True)
@@ -81,7 +93,7 @@ class Python:
         else:
             leftovers.run_exit_functions(joins_children=False)
         self._open_files.flush()
-        if interrupts.has_fired() and leftovers.busy_threads(folder) - busy_before:
+        if interrupts.has_fired() and leftovers.busy_threads(folders) - busy_before:
             # The work that was to be stopped would go on in the session's next run.
             self._link.send(*message)
             os._exit(1)

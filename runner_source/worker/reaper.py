@@ -15,11 +15,11 @@ from typing import NoReturn
 from runner_source.worker import contract
 
 
-def fork_beneath(descriptors: list[int]) -> None:
+def fork_beneath(descriptors: list[int], namespaces: list[int]) -> None:
     """Return in a new child. This process stays above it, unconfined, and exits as it does."""
     if interpreter := os.fork():
         *others, control = descriptors
-        for descriptor in others:
+        for descriptor in [*others, *namespaces]:
             os.close(descriptor)
         _exit_like(_reap_until_exit(interpreter, control))
 

@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 from remote_runtime.protocol.messages import (
@@ -19,40 +18,36 @@ from remote_runtime.protocol.messages import (
 from runner_source.worker import interrupts
 from runner_source.worker.last_message import NO_VALUE, LastMessage, failure
 from runner_source.worker.link import Link
+from runner_source.worker.shell_state import ShellState
 
-# A session's program is sourced, so that the trap can record where its last `cd` left it.
-_NOTING_THE_FOLDER = """trap 'pwd >"$0.folder"' EXIT; . "$0" """
 _DEFINITION = re.compile(r"^(?:function +([\w-]+)|([\w-]+) *\(\))", re.MULTILINE)
 _WORD_OR_COMMENT = re.compile(r"(?<!\S)#.*|[\w-]+")
 _RESTORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Shell:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, folder: str) -> None:
         self._link = link
-        self._variables: dict[str, str] = {}
-        self._work_folder = os.getcwd()
+        self._shell = shutil.which("bash") or "/bin/sh"
+        self._state = ShellState(folder, is_bash=self._shell.endswith("bash"))
         # `kill 0` is meant for the program's own processes, but it reaches this one too.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
 
     def run(self, program: Program, inputs: dict[str, Any], path: str) -> LastMessage:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(program.code)
-        shell = shutil.which("bash") or "/bin/sh"
-        argv = [shell, "-c", _NOTING_THE_FOLDER, path] if program.in_session else [shell, path]
         try:
-            environment = {**os.environ, **self._variables, **inputs}
-            pid = os.posix_spawn(shell, argv, environment, setsigdef=_RESTORED_SIGNALS)
-            self._variables.update(inputs)  # The spawn has shown that they are not too large.
+            pid = self._start(program, inputs, path)
             with interrupts.Allowed(True):
-                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                status = _wait_for(pid)
         except KeyboardInterrupt:
             return failure(status=-signal.SIGINT)
         except OSError as error:
             return failure(kind="exception", message=f"the shell could not be started: {error}")
-        if program.in_session:
-            self._follow(f"{path}.folder")
+        if program.in_session and not self._state.take_in():
+            self._link.note(
+                "The shell was killed, or replaced by `exec`, or its EXIT trap was, so this run's "
+                "variables, functions and `cd` were not kept."
+            )
         if status < 0:
             return failure(status=status)
         if status > 0:
@@ -62,13 +57,24 @@ class Shell:
             self._link.send(MessageKind.IDLE_NOTE, [note_body(note)])
         return NO_VALUE
 
-    def _follow(self, note: str) -> None:
-        # There is no note if the program replaced our trap with its own.
-        with suppress(OSError), open(note, "rb") as file:
-            os.unlink(note)
-            folder = os.fsdecode(file.read().removesuffix(b"\n"))
-            os.chdir(folder if os.path.isdir(folder) else self._work_folder)
-            os.environ["PWD"] = os.getcwd()
+    def _start(self, program: Program, inputs: dict[str, Any], path: str) -> int:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(program.code)
+        argv, environment = [self._shell, path, *program.args], {**os.environ, **inputs}
+        if program.in_session:
+            argv[1:1] = ["-c", self._state.script_for(program.code)]
+            environment = self._state.environment(inputs)
+        pid = os.posix_spawn(self._shell, argv, environment, setsigdef=_RESTORED_SIGNALS)
+        self._state.note_inputs(inputs)  # The spawn has shown that they are not too large.
+        return pid
+
+
+def _wait_for(shell: int) -> int:
+    """Earlier steps' jobs are our children now. Unreaped, one would seem alive to `kill -0`."""
+    while True:
+        pid, status, _ = os.wait3(0)
+        if pid == shell:
+            return os.waitstatus_to_exitcode(status)
 
 
 def _uncalled(code: str) -> list[str]:

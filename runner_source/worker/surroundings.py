@@ -64,8 +64,7 @@ def furnish(walls: Walls, folder: str, work: str) -> None:
         if generator := sys.modules.get(name):
             generator.seed()
     if _HAS_SEMAPHORES and not (walls.private_mounts or walls.policy.unconfined):
-        site = os.path.join(folder, ".site")
-        os.mkdir(site)
+        site = tempfile.mkdtemp(prefix=".site-", dir=folder)  # A session may have several.
         loader: Any = semaphores.__loader__
         with open(os.path.join(site, "sitecustomize.py"), "w", encoding="utf-8") as file:
             file.write(loader.get_source(semaphores.__name__))

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from remote_runtime.abort import AbortSignal
     from remote_runtime.bindings import Bindings, CallError, Namespace, identifier_for
     from remote_runtime.configuration import ConfigurationError
+    from remote_runtime.files import FileEntry, SessionFiles
     from remote_runtime.handles import RunHandle
     from remote_runtime.host.calls import on_host_thread
     from remote_runtime.host.request import Mode
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from remote_runtime.runtime import Runtime
     from remote_runtime.session import RuntimeClosedError, Session
     from remote_runtime.stats import RuntimeStats
-    from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession
+    from remote_runtime.sync import SyncRunHandle, SyncRuntime, SyncSession, SyncSessionFiles
 
 __all__ = [
     "AbortSignal",
@@ -34,6 +35,7 @@ __all__ = [
     "CallRecord",
     "ConfigurationError",
     "ErrorKind",
+    "FileEntry",
     "Files",
     "Limits",
     "LogEntry",
@@ -49,9 +51,11 @@ __all__ = [
     "RuntimeClosedError",
     "RuntimeStats",
     "Session",
+    "SessionFiles",
     "SyncRunHandle",
     "SyncRuntime",
     "SyncSession",
+    "SyncSessionFiles",
     "Usage",
     "identifier_for",
     "on_host_thread",
@@ -61,6 +65,7 @@ _NAMES_BY_MODULE = {
     "abort": ["AbortSignal"],
     "bindings": ["Bindings", "CallError", "Namespace", "identifier_for"],
     "configuration": ["ConfigurationError"],
+    "files": ["FileEntry", "SessionFiles"],
     "handles": ["RunHandle"],
     "host.calls": ["on_host_thread"],
     "host.request": ["Mode"],
@@ -79,7 +84,7 @@ _NAMES_BY_MODULE = {
     "runtime": ["Runtime"],
     "session": ["RuntimeClosedError", "Session"],
     "stats": ["RuntimeStats"],
-    "sync": ["SyncRunHandle", "SyncRuntime", "SyncSession"],
+    "sync": ["SyncRunHandle", "SyncRuntime", "SyncSession", "SyncSessionFiles"],
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

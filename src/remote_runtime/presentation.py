@@ -101,11 +101,21 @@ def _ending(result: "RunResult") -> str:
 
 def _files(result: "RunResult") -> str:
     written = [f"{name} ({len(data)} bytes)" for name, data in result.files.items()]
-    skipped = [f"{name} ({reason})" for name, reason in result.skipped_files.items()]
+    skipped = [
+        f"{name} ({reason})"
+        for name, reason in result.skipped_files.items()
+        if name not in result.links
+    ]
+    links = [f"{name} -> {target}" for name, target in result.links.items()]
     lines = [
         f"{title}: {', '.join(names[:_LISTED_FILES])}"
         + (f", and {len(names) - _LISTED_FILES} more" if len(names) > _LISTED_FILES else "")
-        for title, names in (("Files written", written), ("Files left out", skipped))
+        for title, names in (
+            ("Files written", written),
+            ("Links made", links),
+            ("Files deleted", result.deleted_files),
+            ("Files left out", skipped),
+        )
         if names
     ]
     if result.images:

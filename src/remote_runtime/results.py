@@ -95,6 +95,12 @@ class RunResult(_Record):
     calls: list[CallRecord] = Field(default_factory=list)
     files: dict[str, bytes] = Field(default_factory=dict, repr=False)
     """What the program created or changed in its working folder, by relative name."""
+    file_modes: dict[str, int] = Field(default_factory=dict, repr=False)
+    """The permissions of each of `files`. They never include the setuid, setgid or sticky bit."""
+    links: dict[str, str] = Field(default_factory=dict, repr=False)
+    """The links that it made or changed, with their targets, if those stay in the folder."""
+    deleted_files: list[str] = Field(default_factory=list)
+    """The files and links that were in its working folder before it ran, and are gone."""
     images: list[bytes] = Field(default_factory=list, repr=False)
     """Its charts, and every other PNG in `outputs`."""
     outputs: list[Output] = Field(default_factory=list)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, TypedDict, Unpack
 
 from remote_runtime.abort import AbortSignal
@@ -10,7 +11,7 @@ from remote_runtime.bindings import Bindings
 from remote_runtime.configuration import ConfigurationError, configure, warn_of_misspellings
 from remote_runtime.handles import RunHandle
 from remote_runtime.host.engine import Engine, outside_cancel_scopes
-from remote_runtime.host.request import Mode, OnLog, OnOutput, Request, Stdin, prepare
+from remote_runtime.host.request import Mode, OnLog, OnOutput, Request, ReturnFiles, Stdin, prepare
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.uploads import Files
 from remote_runtime.limits import Limits, fields_set_in, overlay
@@ -49,7 +50,6 @@ class RuntimeOptions(TypedDict, total=False):
 class RunOptions(StepOptions, total=False):
     """The arguments of `Runtime.run`."""
 
-    language: str
     tenant: str | None
 
 
@@ -67,6 +67,9 @@ class SessionOptions(TypedDict, total=False):
     strict: bool
     tenant: str | None
     idle_seconds: float | None
+    background: bool
+    return_files: ReturnFiles
+    keep_figures: bool
 
 
 class Runtime:
@@ -135,6 +138,8 @@ class Runtime:
         mode: Mode = "function",
         stdin: Stdin | None = None,
         on_output: OnOutput | None = None,
+        args: Sequence[str] = (),
+        return_files: ReturnFiles = True,
     ) -> RunResult:
         """Run `code` as a new process in a new, empty folder, and return how it ended.
 
@@ -155,6 +160,8 @@ class Runtime:
             tenant=tenant,
             mode=mode,
             stdin=stdin,
+            args=args,
+            return_files=return_files,
             on_output=on_output,
         )
         return await self._engine().run(request)
@@ -180,11 +187,15 @@ class Runtime:
         idle_seconds: float | None = None,
         mode: Mode = "function",
         on_output: OnOutput | None = None,
+        background: bool = False,
+        return_files: ReturnFiles = True,
+        keep_figures: bool = False,
     ) -> Session:
         """Open a session, whose runs keep their variables and files. Use it with `async with`.
 
-        `inputs` and `files` are given to its first run. The inputs are given again whenever its
-        variables were lost, and the files whenever its folder was.
+        `inputs` and `files` are given to its first run. The inputs are given again to each new
+        interpreter, and the files whenever its folder was lost. With `background`, processes,
+        threads and timers go on between its runs.
         """
         first = self._prepare(
             "",
@@ -198,7 +209,9 @@ class Runtime:
             tenant=tenant,
             mode=mode,
             on_output=on_output,
+            return_files=return_files,
         )
+        first = replace(first, background=bool(background), keep_figures=bool(keep_figures))
         settings = self._settings
         if idle_seconds is not None:
             settings = configure(Settings, {**dict(settings), "session_idle_seconds": idle_seconds})

@@ -2,15 +2,27 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Self, TypedDict, Unpack
 
 from remote_runtime.abort import AbortSignal
 from remote_runtime.bindings import Bindings
+from remote_runtime.files import SessionFiles
 from remote_runtime.host.engine import Engine
-from remote_runtime.host.request import Mode, OnLog, OnOutput, Request, Stdin, prepare
+from remote_runtime.host.request import (
+    Mode,
+    OnLog,
+    OnOutput,
+    Request,
+    ReturnFiles,
+    Stdin,
+    language_named,
+    prepare,
+)
 from remote_runtime.host.session import Loss, SessionState
 from remote_runtime.host.uploads import Files
+from remote_runtime.host.workspace import Workspace
 from remote_runtime.limits import Limits, overlay
 from remote_runtime.results import RunResult
 
@@ -22,6 +34,7 @@ class RuntimeClosedError(RuntimeError):
 class StepOptions(TypedDict, total=False):
     """What may differ between the runs of a session."""
 
+    language: str
     bindings: Bindings | None
     inputs: Mapping[str, object] | None
     files: Files | None
@@ -33,6 +46,8 @@ class StepOptions(TypedDict, total=False):
     mode: Mode
     stdin: Stdin | None
     on_output: OnOutput | None
+    args: Sequence[str]
+    return_files: ReturnFiles
 
 
 class Session:
@@ -55,20 +70,33 @@ class Session:
         self._bound: tuple[Engine, SessionState] | None = None
         self._home: tuple[int, asyncio.AbstractEventLoop] | None = None
 
+    @property
+    def files(self) -> SessionFiles:
+        """Its working folder, which can be used at any time, even while a run is going."""
+        return SessionFiles(lambda: Workspace(*self._bind()))
+
+    def forward(self, port: int) -> AbstractAsyncContextManager[tuple[str, int]]:
+        """With `async with`, give a `(host, port)` on this machine that leads to its own `port`."""
+        if type(port) is not int or not 0 < port < 2**16:
+            raise ValueError(f"port must be a number from 1 to 65535, not {port!r}")
+        return Workspace(*self._bind()).forward(port)
+
     async def run(self, code: str, **options: Unpack[StepOptions]) -> RunResult:
         """As `Runtime.run`. `bindings` and `limits` are laid over the session's, for this run."""
-        if self._closed:
-            raise RuntimeClosedError("this session is closed; open a new one")
+        engine, state = self._bind()
         if unknown := options.keys() - StepOptions.__optional_keys__:
             raise TypeError(f"a session's run takes no argument {min(unknown)!r}")
-        engine, state = self._bind()
-        first, more = self._first, options.get("bindings") or {}
+        first, bindings = self._first, options.get("bindings") or {}
+        language = language_named(options.get("language", first.language))
+        is_changed = bindings or self._may_change
+        if language != "shell":  # which cannot call the host, and so goes without the session's
+            bindings = {**self._bindings, **bindings}
         request = prepare(
             code,
-            language=first.language,
+            language=language,
             tenant=first.tenant,
-            bindings={**self._bindings, **more} if more or self._may_change else first.bindings,
-            prelude=options.get("prelude", first.prelude),
+            bindings=bindings if is_changed or language == "shell" else first.bindings,
+            prelude=options.get("prelude", first.prelude if language == first.language else ""),
             inputs=options.get("inputs"),
             files=options.get("files"),
             limits=overlay(first.limits, options.get("limits")),
@@ -78,11 +106,14 @@ class Session:
             mode=options.get("mode", first.mode),
             stdin=options.get("stdin"),
             on_output=options.get("on_output", first.on_output),
+            args=options.get("args", ()),
+            return_files=options.get(
+                "return_files", first.return_files is None or first.return_files
+            ),
+            background=first.background,
+            keep_figures=first.keep_figures,
         )
-        if (
-            first.language == "typescript"
-            and request.limits.memory_bytes > first.limits.memory_bytes
-        ):
+        if language == "typescript" and request.limits.memory_bytes > first.limits.memory_bytes:
             raise ValueError("Node's heap is sized as it starts; raise memory_bytes on the session")
         return await engine.run(request, state)
 
@@ -103,6 +134,8 @@ class Session:
         return self._home == (os.getpid(), asyncio.get_running_loop())
 
     def _bind(self) -> tuple[Engine, SessionState]:
+        if self._closed:
+            raise RuntimeClosedError("this session is closed; open a new one")
         engine = self._current_engine()
         if self._bound is None or not self._is_at_home():
             state = engine.open_session(self._first, self._idle_seconds)

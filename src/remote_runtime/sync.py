@@ -2,9 +2,11 @@
 
 import atexit
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Self, Unpack
 
+from remote_runtime.files import Content, FileEntry, FileName, SessionFiles
 from remote_runtime.handles import BaseHandle, RunHandle
 from remote_runtime.limits import Limits
 from remote_runtime.loop_thread import LoopThread
@@ -102,6 +104,22 @@ class SyncSession:
         self._session = session
         self._runtime = runtime
 
+    @property
+    def files(self) -> "SyncSessionFiles":
+        """As `Session.files`."""
+        return SyncSessionFiles(self._session.files, self._runtime)
+
+    @contextmanager
+    def forward(self, port: int) -> Iterator[tuple[str, int]]:
+        """As `Session.forward`, for `with`."""
+        server, stack = self._runtime._open_server(), AsyncExitStack()
+        address = server.call(lambda: stack.enter_async_context(self._session.forward(port)))
+        try:
+            yield address
+        finally:
+            with suppress(RuntimeClosedError):  # which has closed the port too
+                server.call(stack.aclose)
+
     def run(self, code: str, **options: Unpack[StepOptions]) -> RunResult:
         """As `Session.run`."""
         options.setdefault("on_output", self._session._first.on_output)
@@ -117,6 +135,26 @@ class SyncSession:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class SyncSessionFiles:
+    """`SessionFiles` without `await`."""
+
+    def __init__(self, files: SessionFiles, runtime: SyncRuntime) -> None:
+        self._files = files
+        self._runtime = runtime
+
+    def read(self, path: FileName) -> bytes:
+        return self._runtime._open_server().call(lambda: self._files.read(path))
+
+    def write(self, path: FileName, data: Content) -> None:
+        self._runtime._open_server().call(lambda: self._files.write(path, data))
+
+    def list(self, path: FileName = ".") -> list[FileEntry]:
+        return self._runtime._open_server().call(lambda: self._files.list(path))
+
+    def remove(self, path: FileName) -> None:
+        self._runtime._open_server().call(lambda: self._files.remove(path))
 
 
 class SyncRunHandle(BaseHandle):

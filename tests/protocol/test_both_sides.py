@@ -57,6 +57,9 @@ class Supervisor(SupervisorCore):
         assert run_id not in self.programs, "a run was started twice"
         self.programs[run_id] = Program(self, run_id, start)
 
+    def start_request(self, request_id, request):
+        raise AssertionError("none is sent")
+
     def handle(self, event):
         pass
 

@@ -37,6 +37,7 @@ class Attempt:
         feed: Feed | None,
         *,
         is_script: bool,
+        on_started: Callable[[], object] | None,
     ) -> None:
         ceilings = {**vars(limits), "decoded_bytes": max_decoded_bytes(limits)}
         self.outcome = HostRun(ceilings, is_script=is_script)
@@ -47,6 +48,7 @@ class Attempt:
         self._connection = sandbox.connection
         self._limits = limits
         self._feed = feed
+        self._on_started = on_started
         self._loop = asyncio.get_running_loop()
         self._lane = self._connection.open_lane(self._receive)
         self._calls = make_calls(self._lane)
@@ -86,7 +88,10 @@ class Attempt:
                 self._calls.submit(news)
             elif self._feed is not None:
                 self._feed.add(news)
-        if isinstance(event, events.Files):  # they come with `End`, which needs no credit
+        if isinstance(event, events.Started) and self.outcome.state is HostState.RUNNING:
+            if self._on_started is not None:
+                self._on_started()
+        elif isinstance(event, events.Files):  # they come with `End`, which needs no credit
             self._is_receiving_files = True
         elif isinstance(event, events.Chunk) and not self._calls.acknowledge(len(event.data)):
             self._connection.fail("the runner sent more than it had credit for")

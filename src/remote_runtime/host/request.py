@@ -1,8 +1,8 @@
 """The arguments of `run`, checked and copied before anything remote happens."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from remote_runtime.abort import AbortSignal
@@ -28,8 +28,10 @@ _VARIABLE_BYTES = 128 * 1024  # the most that Linux passes to a program
 OnLog = Callable[[LogEntry], Awaitable[object] | object]
 OnOutput = Callable[[Output], Awaitable[object] | object]
 Stdin = str | bytes | bytearray | memoryview
+ReturnFiles = bool | str | Sequence[str]
 Mode = Literal["function", "notebook", "script"]
 
+_PATTERNS_BYTES = 128 * 1024  # they travel in one frame
 _MODES = get_args(Mode)
 
 
@@ -42,6 +44,7 @@ class Uploads:
     skipped_files: dict[str, str] = field(default_factory=dict)
     refusal: Failure | None = None
     """Set if they, or the program, are too large to be sent."""
+    notes: tuple[str, ...] = ()
 
     def __add__(self, later: "Uploads") -> "Uploads":
         if self is NO_UPLOADS:
@@ -51,6 +54,7 @@ class Uploads:
             self.files + later.files,
             merged(self.skipped_files, later.skipped_files),
             self.refusal or later.refusal,
+            self.notes + later.notes,
         )
 
 
@@ -66,7 +70,14 @@ class Request:
     language: str
     mode: Mode
     stdin: bytes | None
+    args: tuple[str, ...]
+    input_values: list[Piece]
+    """The inputs as one encoded map, for a session's other languages."""
     uploads: Uploads
+    return_files: list[str] | None
+    """Patterns. `None` means all."""
+    background: bool
+    keep_figures: bool
     bindings: BindingTable
     limits: Limits
     signal: AbortSignal | None
@@ -83,6 +94,10 @@ def prepare(
     language: str = "python",
     mode: Mode = "function",
     stdin: Stdin | None = None,
+    args: Sequence[str] = (),
+    return_files: ReturnFiles = True,
+    background: bool = False,
+    keep_figures: bool = False,
     prelude: str = "",
     bindings: Bindings | BindingTable | None = None,
     inputs: Mapping[str, object] | None = None,
@@ -103,24 +118,34 @@ def prepare(
         ("on_log", on_log, on_log is None or callable(on_log), "a function"),
         ("on_output", on_output, on_output is None or callable(on_output), "a function"),
         ("stdin", stdin, stdin is None or isinstance(stdin, Stdin), "text or bytes"),
+        ("args", args, _is_list_of_text(args), "a list of str"),
+        (
+            "return_files",
+            return_files,
+            isinstance(return_files, bool | str) or _is_list_of_text(return_files),
+            "True, False or a list of patterns",
+        ),
         ("tenant", tenant, isinstance(tenant, str | None), "a str"),
     ):
         if not fits:
             raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
-    if not isinstance(language, str) or language not in LANGUAGES:
-        raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
+    if any("\0" in argument for argument in args):
+        raise ValueError("args must not hold a NUL")
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
-    language = LANGUAGES[language]
+    language = language_named(language)
     table = bindings if isinstance(bindings, BindingTable) else BindingTable(bindings)
     if language == "shell" and (table.descriptions or prelude):
         raise ValueError("a shell program can have neither bindings nor a prelude")
     table.check_inputs(inputs or (), language)
-    source, stdin_bytes = Source(code), None
+    source, stdin_bytes, values = Source(code), None, []
     try:
         if len(code) > limits.code_bytes or len(code.encode(errors="replace")) > limits.code_bytes:
             raise OverLimitError(too_large("the source is", "code_bytes", limits.code_bytes))
-        encoded = [_encode_inputs(dict(inputs), language, limits, bool(strict))] if inputs else []
+        if sum(map(len, args)) > limits.code_bytes:
+            raise OverLimitError(too_large("the arguments are", "code_bytes", limits.code_bytes))
+        values = _encode_inputs(dict(inputs), limits, bool(strict)) if inputs else []
+        encoded = [_inputs_message(values, language)] if values else []
         given = InputFiles(files, limits)
         stdin_bytes = None if stdin is None else _encode_stdin(stdin, limits.message_bytes)
         source = unwrap(code, language)
@@ -134,7 +159,12 @@ def prepare(
         language=language,
         mode=mode,
         stdin=stdin_bytes,
+        args=tuple(args),
+        input_values=values,
         uploads=uploads,
+        return_files=_as_patterns(return_files),
+        background=bool(background),
+        keep_figures=bool(keep_figures),
         bindings=table,
         limits=limits,
         signal=signal,
@@ -145,6 +175,41 @@ def prepare(
     )
 
 
+def language_named(name: object) -> str:
+    if not isinstance(name, str) or name not in LANGUAGES:
+        raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {name!r}")
+    return LANGUAGES[name]
+
+
+def inputs_for(language: str, first: Request) -> Uploads:
+    """A session's first uploads, with its inputs as far as this language can take them."""
+    if language == first.language or not first.uploads.inputs:
+        return first.uploads
+    if language != "shell":
+        return replace(first.uploads, inputs=[_inputs_message(first.input_values, language)])
+    variables, notes = {}, []
+    for name, value in decode_value(join(first.input_values), envelope=1).items():
+        try:
+            variables[name] = _as_variable(name, value)
+        except (ValueError, OverLimitError):
+            notes.append(f"The input `{name}` is not set in shell, which has only short text.")
+    message = message_pieces(MessageKind.INPUTS, encode_pieces(variables))
+    return replace(first.uploads, inputs=[message], notes=tuple(notes))
+
+
+def _is_list_of_text(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _as_patterns(choice: ReturnFiles) -> list[str] | None:
+    if isinstance(choice, bool):
+        return None if choice else []
+    patterns = [choice] if isinstance(choice, str) else list(choice)
+    if len(json.dumps(patterns)) > _PATTERNS_BYTES:
+        raise ValueError(f"return_files is over {_PATTERNS_BYTES} bytes; use fewer, wider patterns")
+    return patterns
+
+
 def _encode_stdin(stdin: Stdin, max_bytes: int) -> bytes:
     if len(stdin) <= max_bytes:  # which spares copying one that is far too large
         data = well_formed(stdin).encode() if isinstance(stdin, str) else bytes(stdin)
@@ -153,16 +218,17 @@ def _encode_stdin(stdin: Stdin, max_bytes: int) -> bytes:
     raise OverLimitError(too_large("stdin is", "message_bytes", max_bytes))
 
 
-def _encode_inputs(
-    inputs: dict[str, object], language: str, limits: Limits, strict: bool
-) -> list[Piece]:
+def _encode_inputs(inputs: dict[str, object], limits: Limits, strict: bool) -> list[Piece]:
     limit = limits.message_bytes
     try:
-        body = encode_pieces(inputs, name="inputs", strict=strict, max_bytes=limit, envelope=1)
+        return encode_pieces(inputs, name="inputs", strict=strict, max_bytes=limit, envelope=1)
     except TooLargeError:
         raise OverLimitError(too_large("the inputs are", "message_bytes", limit)) from None
     except UncarryableError as error:
         raise ValueError(str(error)) from None
+
+
+def _inputs_message(body: list[Piece], language: str) -> list[Piece]:
     if language == "shell":
         plain = decode_value(join(body), envelope=1)
         body = encode_pieces({name: _as_variable(name, value) for name, value in plain.items()})

@@ -45,6 +45,7 @@ _Compiled = TypeVar("_Compiled")
 
 _SANDBOXES_TRIED = 3
 _LOOK_AGAIN_SECONDS = 1
+_CHAT_FOLDER = "/mnt/data"  # where the best-known chat product keeps files, so models use it
 
 # Host functions inherit this, so a run that one of them starts can tell that it is nested. It is
 # weak because timers inherit it too, and the event loop keeps even cancelled ones for long.
@@ -131,8 +132,8 @@ class Run:
         """Wait for the session's earlier steps, and then for the runtime to have room."""
         if (session := self.session) is not None:
             await self._be_admitted(self._join(session.turns, held), None)
-            session.begin_step()
-            held.callback(session.end_step)
+            held.enter_context(session.in_use())
+            session.notice_lost_sandbox()
         outer = reference() if (reference := _enclosing_run.get()) else None
         _enclosing_run.set(weakref.ref(self))
         attempt = outer._attempt if outer and outer._engine is self._engine else None
@@ -268,7 +269,7 @@ class Run:
             await self._wait_for_sign_of_life(sandbox.connection)
             if not sandbox.connection.lost.done():
                 await self._wait_for(sandbox.renewed())
-            outcome = await self._carry_out(sandbox, compiled)
+            outcome = await self._carry_out(slot, compiled)
             if session is not None and (outcome.end is not None or outcome.may_have_run):
                 self.loss, self._state_notes = session.settle(request, outcome, slot)
             elif session is not None and (outcome.is_closed or sandbox.connection.lost.done()):
@@ -278,27 +279,29 @@ class Run:
             if session is None or session.slot is not slot:
                 slot.release()
 
-    async def _carry_out(
-        self, sandbox: PooledSandbox, compiled: typescript.Program | None
-    ) -> HostRun:
-        request, session, engine = self.request, self.session, self._engine
+    async def _carry_out(self, slot: Slot, compiled: typescript.Program | None) -> HostRun:
+        request, session, engine, sandbox = self.request, self.session, self._engine, slot.sandbox
         uploads = self._uploads = session.uploads_for(request) if session else request.uploads
         self._raise_if_ended()
         limits = sandbox.fit(request.limits)
+        lasting_limits = sandbox.fit(session.first.limits) if session else limits
         start = events.Start(
             language=request.language,
             session=session.id if session else None,
             limits=vars(limits),
             # Node's heap is sized as it starts, so a session's is sized for all of its steps.
-            node_heap_bytes=(sandbox.fit(session.first.limits) if session else limits).memory_bytes,
+            node_heap_bytes=lasting_limits.memory_bytes,
             given_bytes=len(request.code.encode(errors="replace")) + len(request.stdin or b""),
+            is_script=request.mode == "script",
+            return_files=request.return_files,
+            background_limits=vars(lasting_limits) if request.background else None,
         )
         bindings = request.bindings.descriptions
         program = Program(
             language=request.language,
             code=request.code,
             prelude=request.prelude,
-            bindings=None if session and session.bindings_in_place == bindings else bindings,
+            bindings=None if session and session.has_bindings(request) else bindings,
             input_messages=len(uploads.inputs),
             in_session=session is not None,
             strict=request.strict,
@@ -308,6 +311,9 @@ class Run:
             stdin=request.stdin,
             wall_seconds=limits.wall_seconds,
             linger_seconds=limits.linger_seconds,
+            args=request.args,
+            is_background=request.background,
+            keep_figures=request.keep_figures,
             body=compiled.body if compiled else None,
             declared=compiled.declared if compiled else None,
             is_sloppy=compiled is not None and compiled.is_sloppy,
@@ -320,7 +326,8 @@ class Run:
             limits,
             lambda lane: HostCalls(request, lane, engine.thread_share(request.tenant)),
             self._feed,
-            is_script=request.mode == "script",
+            is_script=start.is_script,
+            on_started=partial(session.note_step_started, slot) if session else None,
         )
         if compiled is not None and session is None:
             attempt.outcome.idle_note = uncalled_functions_note(compiled.uncalled) or ""
@@ -340,6 +347,9 @@ class Run:
             exit_code=ending.exit_code,
             calls=attempt.call_records if attempt else [],
             files=outcome.returned.files,
+            file_modes=outcome.returned.file_modes,
+            links=outcome.returned.links,
+            deleted_files=sorted(outcome.returned.deleted),
             images=outcome.returned.images,
             outputs=list(map(as_output, outcome.displays.all)),
             notes=self._notes(outcome),
@@ -358,9 +368,17 @@ class Run:
         )
 
     def _notes(self, outcome: HostRun) -> list[str]:
-        notes = [*self.request.notes, *outcome.notes.as_list()]
+        notes = [*self.request.notes, *self._uploads.notes, *outcome.notes.as_list()]
         if outcome.idle_note and outcome.did_nothing:
             notes.append(outcome.idle_note)
+        if (
+            _CHAT_FOLDER in self.request.code
+            and _CHAT_FOLDER not in self._engine.settings.read_only
+        ):
+            notes.append(
+                f"{_CHAT_FOLDER} is not the working folder here. Read and write files by relative "
+                "names instead, such as `report.csv`."
+            )
         return notes
 
     def _error(self, failure: Failure | None, may_have_run: bool) -> RunError | None:

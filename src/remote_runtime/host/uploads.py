@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.messages import MessageKind, message_pieces
-from remote_runtime.protocol.names import MAX_FILES, is_file_name
+from remote_runtime.protocol.names import MAX_GIVEN_FILES, is_file_name
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import encode_pieces
@@ -93,7 +93,7 @@ class InputFiles:
                 self._claim(name, status.st_size)
                 with open(opened, "rb", closefd=False) as file:
                     data = file.read(status.st_size)
-                self._queue(name, data, executable=bool(status.st_mode & stat.S_IXUSR))
+                self._queue(name, data, mode=0o755 if status.st_mode & stat.S_IXUSR else 0o644)
                 return True
             if name != ".":
                 self._claim(name, None)
@@ -122,11 +122,13 @@ class InputFiles:
         ):
             if used > limit:
                 raise OverLimitError(too_large(problem, remedy, limit))
-        if len(self.messages) >= MAX_FILES:
-            raise OverLimitError(f"there are over {MAX_FILES} files; send them as one archive")
+        if len(self.messages) >= MAX_GIVEN_FILES:
+            raise OverLimitError(
+                f"there are over {MAX_GIVEN_FILES} files; send them as one archive"
+            )
 
-    def _queue(self, name: str, data: bytes | None, *, executable: bool = False) -> None:
-        body = encode_pieces({"name": name, "data": data, "executable": executable})
+    def _queue(self, name: str, data: bytes | None, *, mode: int = 0o644) -> None:
+        body = encode_pieces({"name": name, "data": data, "mode": mode})
         self.messages.append(message_pieces(MessageKind.FILE, body))
 
 

@@ -140,6 +140,11 @@ class Start(Event, frame_type=FrameType.START):
     node_heap_bytes: int
     given_bytes: int
     """Its source and stdin, which are kept in its folder but are not charged to it."""
+    is_script: bool = False
+    return_files: list[str] | None = None
+    """Patterns for the files that are to come back. `None` means all."""
+    background_limits: dict[str, Any] | None = None
+    """If the session's work may go on between its steps, the limits that then apply."""
 
 
 @dataclass
@@ -178,6 +183,33 @@ class Rejected(End, frame_type=FrameType.REJECTED):
     reason: str = ""
     is_spawn_failure: bool = False
     """The process itself failed, as opposed to something that it needed."""
+
+
+# About one request to a session, which has an id as a run does. `Data` carries its bytes.
+
+
+@dataclass
+class Request(Event, frame_type=FrameType.REQUEST):
+    session: int
+    operation: str
+    """`open`, `read`, `write`, `list`, `remove` or `connect`."""
+    path: str
+    port: int
+    message_bytes: int
+    disk_bytes: int
+
+
+@dataclass
+class EndOfData(Event, frame_type=FrameType.END_OF_DATA):
+    """This side will send no more, though it may still receive."""
+
+
+@dataclass
+class Done(Event, frame_type=FrameType.DONE):
+    """The last event of a request. From the host, it cancels one that is still going."""
+
+    error_number: int = 0
+    reason: str = ""
 
 
 @dataclass

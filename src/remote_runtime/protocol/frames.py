@@ -43,6 +43,9 @@ class FrameType(IntEnum):
     SESSION_CLOSED = 22
     RESUME = 23
     GOODBYE = 24
+    REQUEST = 25
+    END_OF_DATA = 26
+    DONE = 28
 
 
 class Frame(NamedTuple):

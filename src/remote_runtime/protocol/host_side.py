@@ -115,7 +115,7 @@ class HostRun:
         """It succeeded, with no value, output, file or call, and nothing to remark on."""
         assert self.ending is not None
         shown = self._logs or self.displays.all or self.notes.as_list()
-        has_effects = shown or self.returned.files or self._last_call_id
+        has_effects = shown or self.returned.files or self.returned.deleted or self._last_call_id
         return self.ending.value is None and self.ending.failure is None and not has_effects
 
     @property

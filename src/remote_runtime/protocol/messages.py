@@ -40,6 +40,7 @@ class MessageKind(IntEnum):
     """A note that counts only if the run turns out to have done nothing that can be seen."""
     LINGERING = 15
     """The program is over, and the work that this names is being waited for. Empty: no longer."""
+    DELETED = 16
 
 
 class Message(NamedTuple):
@@ -67,6 +68,10 @@ class Program(NamedTuple):
     stdin: bytes | None = None
     wall_seconds: float = 0
     linger_seconds: float = 0
+    args: Sequence[str] = ()
+    is_background: bool = False
+    """Its pending work is to go on after it."""
+    keep_figures: bool = False
     body: str | None = None
     """For TypeScript, the code with its types removed."""
     declared: Sequence[str] | None = None

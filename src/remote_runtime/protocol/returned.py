@@ -1,30 +1,35 @@
 """The files and images that a run gives back, checked and counted on the host."""
 
 from remote_runtime.protocol.messages import NOTE_BYTES, Message, MessageDecoder, MessageKind
-from remote_runtime.protocol.names import MAX_FILES, is_file_name
+from remote_runtime.protocol.names import MAX_FILES, MAX_GIVEN_FILES, is_file_name, is_inner_link
 from remote_runtime.protocol.notes import Notes
 from remote_runtime.protocol.pieces import split_body
 from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import MalformedValueError, decode_value
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_NAME_BYTES = 8 * 1024  # the longest name, with each character escaped
+_NAME_BYTES = 16 * 1024  # the longest name and link, with each character escaped
+_DELETED_CHARS = 32 * 2**20
 _SKIPPED_BYTES = 256 * 1024  # the supervisor sends them in batches that are smaller
 
 
 class Returned:
     def __init__(self, max_file_bytes: int, max_bytes: int, notes: Notes) -> None:
         self.files: dict[str, bytes] = {}
+        self.file_modes: dict[str, int] = {}
+        self.links: dict[str, str] = {}
+        self.deleted: dict[str, None] = {}
         self.images: list[bytes] = []
         self.skipped = SkippedFiles(most=2 * MAX_FILES)
         self._notes = notes
         self._max_file_bytes = max_file_bytes
         self._room_bytes = max_bytes
-        self._images_seen = 0
+        self._images_seen = self._deleted_chars = 0
         self._messages = MessageDecoder(
             {
                 MessageKind.FILE: min(max_file_bytes, max_bytes) + _NAME_BYTES,
                 MessageKind.SKIPPED: _SKIPPED_BYTES,
+                MessageKind.DELETED: _SKIPPED_BYTES,
                 MessageKind.NOTE: NOTE_BYTES,
             }
         )
@@ -64,12 +69,28 @@ class Returned:
                 elif reason := self._take_room(len(data), len(self.files)):
                     self.skipped.add(name, reason)
                 else:
+                    mode = content.get("mode")
                     self.files[name] = data
+                    self.file_modes[name] = mode & 0o777 if type(mode) is int else 0o644
+            case {"name": str(name), "link": str(target)}:
+                is_sound = is_file_name(name) and is_inner_link(name, target)
+                if is_sound and len(self.links) < MAX_FILES:
+                    self.links[name] = target
+            case list(names) if message.kind == MessageKind.DELETED:
+                for name in filter(is_file_name, names):
+                    self._add_deleted(name)
             case list(entries):
                 for entry in entries:
                     match entry:
                         case [str(name), str(reason)]:
                             self.skipped.update({name: reason})
+
+    def _add_deleted(self, name: str) -> None:
+        self._deleted_chars += len(name.encode())
+        if len(self.deleted) < MAX_GIVEN_FILES and self._deleted_chars <= _DELETED_CHARS:
+            self.deleted[name] = None
+        else:
+            self._notes.add("More files were deleted than `deleted_files` can name.")
 
     def _take_room(self, size_bytes: int, count: int) -> str | None:
         """Return the reason if there is none."""

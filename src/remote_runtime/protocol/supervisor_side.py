@@ -7,6 +7,7 @@ from the protocol. A subclass does the work, and tells its `SupervisedRun` what 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from hmac import compare_digest
 
@@ -26,12 +27,18 @@ class SupervisorCore(ABC):
     def __init__(self, wire: Wire, secret: str = "") -> None:
         self.wire = wire
         self.runs: dict[int, SupervisedRun] = {}
+        self.requests: dict[int, Callable[[events.Event], None]] = {}
+        """What receives the events of each request that is going."""
         self._secret = secret
         self._needs_secret = False
 
     @abstractmethod
     def start_run(self, run_id: int, start: events.Start) -> None:
         """Make a `SupervisedRun`, and see it through to its end."""
+
+    @abstractmethod
+    def start_request(self, request_id: int, request: events.Request) -> None:
+        """Enter it in `requests`, and answer it."""
 
     @abstractmethod
     def handle(self, event: events.Event) -> None:
@@ -45,6 +52,10 @@ class SupervisorCore(ABC):
                 # The host could have missed `Hello` until now, and no program could impersonate it.
                 self._needs_secret = True
                 self.start_run(run_id, event)
+            elif run_id in self.requests:
+                self.requests[run_id](event)
+            elif isinstance(event, events.Request):
+                self.start_request(run_id, event)
             elif run_id == 0:
                 self.handle(event)
 

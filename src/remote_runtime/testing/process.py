@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from remote_runtime import channel
 from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import PROTOCOL_VERSION
 from remote_runtime.protocol.messages import MessageDecoder, MessageKind, Program
@@ -17,6 +18,7 @@ from remote_runtime.protocol.supervisor_side import SupervisedRun, SupervisorCor
 from remote_runtime.protocol.values import decode_value
 from remote_runtime.protocol.wire import Wire
 from remote_runtime.providers.seam import STDERR_TAIL_CHARS, Process, ProviderError
+from remote_runtime.testing import requests
 from remote_runtime.testing.faults import Faults
 from remote_runtime.testing.program import FakeProgram, Script
 from remote_runtime.waiter import Waiter
@@ -126,14 +128,23 @@ class _FakeSupervisor(SupervisorCore):
     def __init__(self, process: FakeProcess) -> None:
         super().__init__(process._wire)
         self._process = process
+        self._folders: dict[int | None, requests.Folder] = {}
 
     def start_run(self, run_id: int, start: events.Start) -> None:
-        self._process._start(_FakeRun(self, run_id, start, self._process).supervise())
+        folder = self._folders.setdefault(start.session, {}) if start.session else {}
+        self._process._start(_FakeRun(self, run_id, start, self._process, folder).supervise())
+
+    def start_request(self, request_id: int, request: events.Request) -> None:
+        folder = self._folders.setdefault(request.session, {})
+        self._process._start(
+            channel.serve(self, request_id, lambda it: requests.answer(request, it, folder))
+        )
 
     def handle(self, event: events.Event) -> None:
         if isinstance(event, events.Setup):
             self._process._start(self._greet())
         elif isinstance(event, events.CloseSession):
+            self._folders.pop(event.session, None)
             self._process._start(self._close_session(event.session))
 
     async def _greet(self) -> None:
@@ -155,14 +166,20 @@ class _FakeSupervisor(SupervisorCore):
 
 class _FakeRun(SupervisedRun):
     def __init__(
-        self, core: SupervisorCore, run_id: int, start: events.Start, process: FakeProcess
+        self,
+        core: SupervisorCore,
+        run_id: int,
+        start: events.Start,
+        process: FakeProcess,
+        folder: requests.Folder,
     ) -> None:
         super().__init__(core, run_id, start)
         self._process = process
         self._waiter = Waiter()
         self._messages = MessageDecoder(dict.fromkeys(MessageKind, float("inf")))
         self._inputs: dict[str, Any] = {}
-        self._files: dict[str, bytes] = {}
+        self._files: requests.Folder = {}
+        self._folder = folder
         self._end = events.End(is_clean=True, interpreter_kept=True)  # a script may change it
         self._program: FakeProgram | None = None
         self._playing: asyncio.Task[None] | None = None
@@ -178,13 +195,12 @@ class _FakeRun(SupervisedRun):
             elif message.kind == MessageKind.INPUTS:
                 self._inputs |= decode_value(message.body or b"", envelope=1)
             elif message.kind == MessageKind.FILE:
-                file = decode_value(message.body or b"")
-                if file["data"] is not None:
-                    self._files[file["name"]] = file["data"]
+                requests.store(self._files, message.body)
             else:
+                self._folder |= self._files
                 program = Program(**decode_value(message.body or b""))
                 self._program = FakeProgram(
-                    self._process, self, self._end, program, self._inputs, self._files
+                    self._process, self, self._end, program, self._inputs, self._files, self._folder
                 )
                 self.program_started()
                 self.program_goes_on()
@@ -198,6 +214,8 @@ class _FakeRun(SupervisedRun):
         end = self._end
         # On a fake, the folder goes whenever the variables do.
         end.folder_kept = end.interpreter_kept = end.interpreter_kept and self.may_keep_interpreter
+        if not end.folder_kept:
+            self._folder.clear()
         end.is_clean &= await self._process._kill()
         self.end(end)
 

@@ -17,6 +17,7 @@ from remote_runtime.protocol.messages import (
     is_json_type,
     note_body,
 )
+from remote_runtime.protocol.names import is_wanted
 from remote_runtime.protocol.supervisor_side import SupervisedRun
 from remote_runtime.protocol.values import (
     TooLargeError,
@@ -53,16 +54,19 @@ class FakeProgram:
         program: Program,
         inputs: dict[str, Any],
         files: dict[str, bytes],
+        folder: dict[str, bytes],
     ) -> None:
         self.code = program.code
         self.language = program.language
         self.mode = program.mode
         self.stdin = program.stdin or b""
+        self.args = list(program.args)
         self.inputs = inputs
         self.files = files
         self.limits = Limits(**run.start.limits)
         self.process = process
         self._strict = program.strict
+        self._folder = folder
         self._run = run
         self._lane = run.lane
         self._end = end
@@ -75,9 +79,16 @@ class FakeProgram:
         self._lane.send(stream, text.encode(errors="backslashreplace"))
 
     def write_file(self, name: str, data: bytes) -> None:
-        """Give back a file, in `result.files`."""
-        message = encode_message(MessageKind.FILE, encode_value({"name": name, "data": data}))
-        self._lane.send(FrameType.FILES, message)
+        """Give back a file, in `result.files` and in its session's folder."""
+        self._folder[name] = data
+        if is_wanted(name, self._run.start.return_files):
+            message = encode_message(MessageKind.FILE, encode_value({"name": name, "data": data}))
+            self._lane.send(FrameType.FILES, message)
+
+    def delete_file(self, name: str) -> None:
+        """Name a file in `result.deleted_files`, and take it out of its session's folder."""
+        self._folder.pop(name, None)
+        self._lane.send(FrameType.FILES, encode_message(MessageKind.DELETED, encode_value([name])))
 
     def show_image(self, png: bytes) -> None:
         self.display({PLAIN_TEXT: "<Figure>", "image/png": png})

@@ -17,7 +17,7 @@ _SCRIPT = (
     'exit "$status"'
 )
 
-USER_DATABASE = ("passwd", "group")
+MADE_UP_FILES = ("passwd", "group", "hosts")
 """Files in the sandbox's folder that are shown in /etc. The runner fills them."""
 
 
@@ -39,7 +39,7 @@ def command(
     if not network:
         arguments.append("--unshare-net")
     arguments += ["--dir", "/tmp"]
-    for name in USER_DATABASE:  # before the grants, so that one of /etc covers them
+    for name in MADE_UP_FILES:  # before the grants, so that one of /etc covers them
         arguments += ["--ro-bind", os.path.join(folder, name), f"/etc/{name}"]
     in_memory = [path for path in readable if Path(path).is_relative_to("/dev/shm")]
     arguments += _show([path for path in readable if path not in in_memory])

@@ -242,7 +242,7 @@ async def _try_bubblewrap(
     )
     if launcher is None:
         return "bwrap is not on PATH"
-    for name in bubblewrap.USER_DATABASE:
+    for name in bubblewrap.MADE_UP_FILES:
         await sandbox.write_file(name, b"")
     sandbox.launcher = launcher
     probe = await sandbox.spawn([sandbox.python, "-I", "-S", "-c", ""])
