@@ -107,7 +107,7 @@ class Conclusion {
  */
 function isWorkInProgress(value) {
   const methods = value instanceof EventEmitter ? ["unref", "pipe", "question"] : ["unref"];
-  return methods.some((name) => typeof value?.[name] === "function");
+  return value === process || methods.some((name) => typeof value?.[name] === "function");
 }
 
 /**

@@ -47,6 +47,7 @@ function start({ body, declared, is_sloppy: isSloppy, in_session: inSession }, f
       /** @param {object} accessors */
       declare: (accessors) => variables.begin((locals = accessors)),
       expect: variables.expect,
+      hoist: variables.hoist,
       /** @param {string[]} declaredNames */
       share: (declaredNames) => variables.share(locals, declaredNames),
       /** @param {unknown} value */

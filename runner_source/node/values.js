@@ -317,7 +317,7 @@ function hasToJson(value) {
 }
 
 /**
- * Null for a built-in, such as a `RegExp` or a `Response`, which keeps its state out of sight.
+ * Null if it keeps its state out of sight: in private fields, or as a `RegExp` does.
  * @param {any} instance
  * @returns {object | null}
  */
@@ -326,6 +326,9 @@ function fieldsOf(instance) {
     const { name, message, cause, errors } = /** @type {any} */ (instance);
     const kind = name === "Error" ? typeName(instance) : name;
     return Object.assign({ name: kind, message }, instance, { cause, errors });
+  }
+  for (let kind = instance.constructor; kind?.prototype; kind = Object.getPrototypeOf(kind)) {
+    if (Function.prototype.toString.call(kind).includes(".#")) return null;
   }
   return Object.prototype.toString.call(instance) === "[object Object]" ? instance : null;
 }

@@ -1,7 +1,7 @@
 // Makes a session's top-level variables last, and lets a later step declare them again.
 //
-// A `let`, a `const` or an import is compiled to a property of the global object, so every step's
-// functions use the same one. Functions, classes and `var`s must be hoisted, so they stay local to
+// A variable or an import is compiled to a property of the global object, so every step's functions
+// use the same one. Functions, classes, and a `var` that is declared in a block stay local to
 // their step. The global leads to the latest of those, and the earlier ones are assigned its value.
 "use strict";
 
@@ -39,6 +39,17 @@ function expect(names, isConstant) {
       },
       configurable: true,
     });
+  }
+}
+
+/**
+ * Declares `var`s, which keep any value that they have.
+ * @param {string[]} names
+ */
+function hoist(names) {
+  expect(names, false);
+  for (const name of Object.values(names)) {
+    Reflect.set(globals, name, expected.get(name) ? Reflect.get(globals, name) : undefined);
   }
 }
 
@@ -148,4 +159,4 @@ function assignLocals(name, value) {
   for (const set of setters.get(name) ?? []) set(value);
 }
 
-module.exports = { begin, end, expect, keepAsLastValue, setGlobal, share };
+module.exports = { begin, end, expect, hoist, keepAsLastValue, setGlobal, share };

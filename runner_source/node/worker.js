@@ -310,7 +310,7 @@ class Worker {
     const work = this.#pending.describe(waitingCalls);
     const fate = run.program.in_session
       ? "I/O is paused until the next run, and the rest was cut off"
-      : "It was cut off; await it";
+      : "It was cut off; await it, or clear it";
     if (work) this.#link.note(`This work was unfinished when ${when}: ${work}. ${fate}.`);
     if (waitingCalls > 0 && run.isOver) {
       this.#warn("Warning: the program ended without awaiting some calls to the host.\n");

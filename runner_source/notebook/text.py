@@ -17,10 +17,11 @@ _Options = dict[str, tuple[object, object]]
 _NOTEBOOK_OPTIONS: _Options = {"max_columns": (0, 20)}
 _THOROUGH_OPTIONS: _Options = {
     "max_columns": (0, 100),
-    "max_rows": (60, 200),
-    "min_rows": (10, 100),
+    "max_rows": (60, 500),
+    "min_rows": (10, 500),
     "max_colwidth": (50, 500),
-    "float_format": (None, lambda number: str(float(f"{number:.12g}"))),
+    "max_seq_items": (100, 1000),
+    "float_format": (None, lambda number: repr(float(number))),
     "width": (80, 1000),
 }
 

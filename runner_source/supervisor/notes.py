@@ -19,8 +19,9 @@ _COMMAND_LOOKS = 10
 # The runner's own files, and temporary ones that nobody expects to see again.
 _UNREMARKABLE = re.compile(
     r"work-\d+|program(-\d+)?\.(py|sh)|\.shell-\d+(\.sh|\.new)?|node_modules|node-compile-cache|__pycache__"
-    r"|tmp\w{8}|tmp\.\w{10}|(pymp|matplotlib|pytest-of|pip|joblib|loky|sem)[-_.].*|psm_\w+"
+    r"|tmp\w{8}|tmp\.\w{10}|sem\.(mp|loky)-.*|psm_\w{8}"
 )
+_LIBRARYS_FOLDER = re.compile(r"\..*|(pymp|matplotlib|pytest-of|pip|joblib|loky)[-_].*")
 _POOL_HELPER = re.compile(rb"multiprocessing\.|\.loky\.")
 
 ON_CLOSED_LOOPBACK = (
@@ -81,7 +82,9 @@ class StrayFiles:
                     continue
                 if entry.is_file(follow_symlinks=False):
                     yield entry.name
-                elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                elif entry.is_dir(follow_symlinks=False) and not _LIBRARYS_FOLDER.fullmatch(
+                    entry.name
+                ):
                     for inner in islice(walk(entry.path), _ENTRIES_LOOKED_AT):
                         # An empty one may be only the place where a granted file is mounted.
                         has_data = stat.S_ISREG(inner.status.st_mode) and inner.status.st_size

@@ -8,10 +8,16 @@ import threading
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from inspect import CORO_CREATED, getcoroutinestate
+from itertools import islice
+from queue import Queue
 from types import CoroutineType
 from typing import Any
 
 from runner_source import processes
+from runner_source.worker.interrupts import frames_from
+
+_ITEMS_LOOKED_AT = 200
 
 
 class AbandonedWork:
@@ -21,8 +27,13 @@ class AbandonedWork:
         os.register_at_fork(after_in_parent=self._on_fork)
         vars(warnings)["_warn_unawaited_coroutine"] = self._on_unawaited
 
-    def take_names(self, earlier: Collection[object], children: list[Any]) -> list[str]:
+    def take_names(
+        self, earlier: Collection[object], children: list[Any], variables: dict[str, object]
+    ) -> list[str]:
         """`children` are those of `multiprocessing`, and `earlier` is not this step's."""
+        for value in held_by(variables):
+            if type(value) is CoroutineType and getcoroutinestate(value) == CORO_CREATED:
+                self._coroutines[value.__qualname__] = None
         names = [f"the coroutine {name}(), which was never awaited" for name in self._coroutines]
         for thread in threading.enumerate():
             if thread.daemon and thread not in earlier:
@@ -49,6 +60,12 @@ class AbandonedWork:
         warnings.warn(message, RuntimeWarning, stacklevel=2, source=coroutine)
 
 
+def held_by(variables: dict[str, object]) -> Iterator[object]:
+    """The first of a program's variables, and the first items of those that are lists."""
+    for value in islice(variables.copy().values(), _ITEMS_LOOKED_AT):
+        yield from value[:_ITEMS_LOOKED_AT] if type(value) is list else [value]
+
+
 def _names_for_daemon(thread: threading.Thread) -> list[str]:
     """A library's own threads are no news, unless one is collecting the results of a pool."""
     target, arguments = vars(thread).get("_target"), vars(thread).get("_args", ())
@@ -57,7 +74,12 @@ def _names_for_daemon(thread: threading.Thread) -> list[str]:
     module = sys.modules.get(getattr(target, "__module__", None) or type(thread).__module__)
     path = getattr(module, "__file__", None) or ""
     is_a_librarys = "-packages/" in path or "/multiprocessing/" in path
-    return [] if is_a_librarys else [f"the daemon thread {thread.name!r}"]
+    return [] if is_a_librarys or _awaits_work(thread) else [f"the daemon thread {thread.name!r}"]
+
+
+def _awaits_work(thread: threading.Thread) -> bool:
+    frames = frames_from(sys._current_frames().get(thread.ident or 0))
+    return any(frame.f_code is Queue.get.__code__ for frame in frames)
 
 
 def _forks(but: set[int]) -> Iterator[int]:

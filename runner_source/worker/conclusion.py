@@ -46,6 +46,7 @@ class Conclusion:
         if program.mode == "notebook" and outcome.is_last_expression:
             if isinstance(outcome.value, CoroutineType):
                 self._link.note("The last expression is a coroutine that never ran; add `await`.")
+                outcome.value.close()
             self._show(outcome, program.output_bytes // 2, is_thorough=False)
             return NO_VALUE
         try:

@@ -14,7 +14,7 @@ from _thread import get_ident
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from runner_source import linux
@@ -43,9 +43,18 @@ def run_exit_functions(*, joins_children: bool) -> None:
     atexit._run_exitfuncs()
 
 
-def finalize_objects() -> None:
-    """Call once `__main__` has been let go of. It completes an archive that was left open."""
-    gc.collect()
+def finalize_objects(namespace: dict[str, Any]) -> None:
+    """Let go of a script's objects, last first, which completes an archive that it left open.
+
+    The collector alone could close a file before the buffer above it. Functions, classes and
+    modules stay for the sake of finalizers, and all stays if another thread may still use it.
+    """
+    if threading.active_count() == 1:
+        for name in reversed(list(namespace)):
+            is_code = callable(namespace.get(name)) or isinstance(namespace.get(name), ModuleType)
+            if not (is_code or name.startswith("__")):
+                namespace.pop(name, None)
+        gc.collect()
 
 
 def busy_threads(program_folders: Container[str]) -> set[int]:

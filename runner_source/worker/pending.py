@@ -9,22 +9,23 @@ on exit, because a session's next step may use it.
 from __future__ import annotations
 
 import asyncio
+import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import wraps
 from typing import Any, NamedTuple
 
-from runner_source.worker.abandoned import AbandonedWork
+from runner_source.worker.abandoned import AbandonedWork, held_by
+from runner_source.worker.executor_jobs import ExecutorJobs
 from runner_source.worker.import_hooks import ImportHooks
 
 _LOOK_SECONDS = 0.005
 _LISTED_NAMES = 5
 _usual_thread_hook = threading.excepthook
-_invoke_callbacks = vars(Future)["_invoke_callbacks"]
+_SENT_ON_PURPOSE = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGINT)
 
 
 class Work(NamedTuple):
@@ -41,7 +42,7 @@ class Work(NamedTuple):
         names = [f"the thread {thread.name!r}" for thread in self.threads]
         names += [f"the executor job {name}()" for name in self.jobs.values()]
         names += [f"the process {process.name!r}" for process in self.processes]
-        names += [f"the task {_name_of(task.get_coro())}()" for task in self.tasks]
+        names += [f"the task {getattr(task.get_coro(), '__name__', '')}()" for task in self.tasks]
         if self.timers and not self.tasks:  # A task that sleeps has one too.
             names.append("a timer of the event loop")
         return names
@@ -49,15 +50,13 @@ class Work(NamedTuple):
 
 class PendingWork:
     def __init__(self, hooks: ImportHooks) -> None:
-        self._jobs: dict[Future[Any], str] = {}
+        self._jobs = ExecutorJobs(hooks)
         self._earlier: set[object] = set()
         self._abandoned = AbandonedWork()
-        hooks.add("concurrent.futures.thread", lambda it: self._follow(it.ThreadPoolExecutor))
-        hooks.add("concurrent.futures.process", lambda it: self._follow(it.ProcessPoolExecutor))
 
     def begin_step(self) -> None:
         """Whatever is there already belongs to an earlier step."""
-        self._jobs.clear()
+        self._jobs.begin_step()
         self._earlier = {*threading.enumerate(), *_children(), *_tasks(), *_timers()}
 
     def find(self) -> Work:
@@ -66,7 +65,7 @@ class PendingWork:
         pooled = [worker for each in managers for worker in list(vars(each)["processes"].values())]
         return Work(
             [thread for thread in threads if not (thread.daemon or _is_pooled(thread))],
-            self._jobs.copy(),
+            self._jobs.pending.copy(),
             [
                 child
                 for child in _children()
@@ -80,19 +79,30 @@ class PendingWork:
         """Return "" if there is none."""
         return _listed(self.find().names())
 
-    def describe_at_the_end(self) -> str:
+    def describe_at_the_end(self, variables: dict[str, object]) -> str:
         """As `describe`, with the work that is never waited for."""
-        names = self.find().names() + self._abandoned.take_names(self._earlier, _children())
-        return _listed(names)
+        abandoned = self._abandoned.take_names(self._earlier, _children(), variables)
+        return _listed(self.find().names() + abandoned)
 
-    def wait(self, seconds: float) -> None:
-        """Wait as `python file` would. Errors are left to be printed, as they are there."""
-        deadline = time.monotonic() + seconds
-        while self._is_going(self.find()) and time.monotonic() < deadline:
-            self._pause()
+    def take_unseen_errors(self, variables: dict[str, object]) -> list[str]:
+        """Describe the jobs, and the futures in `variables`, that have failed in silence."""
+        errors = [
+            (f"a {type(future).__name__.strip('_')}", future.exception())
+            for future in held_by(variables)
+            if isinstance(future, asyncio.Future) and getattr(future, "_log_traceback", False)
+        ]
+        errors += [
+            (f"the executor job {name}()", error) for name, error in self._jobs.take_errors()
+        ]
+        return [f"{what}: {error!r:.300}" for what, error in errors[:_LISTED_NAMES]]
+
+    def wait(self) -> None:
+        """Wait as `python file` would, which leaves tasks alone and only prints errors."""
+        while any(self.find()[:3]) or any(self.find()[:3]):  # twice, as in `_is_going`
+            time.sleep(_LOOK_SECONDS)
 
     def linger(self, seconds: float) -> None:
-        """As `wait`, but raise the first error of the work that nothing else will see."""
+        """Wait for it all, and raise the first of its errors that nothing else will see."""
         deadline = time.monotonic() + seconds
         errors: list[BaseException] = []
         with self._collecting(errors):
@@ -117,7 +127,7 @@ class PendingWork:
     def _errors_in(self, work: Work) -> Iterator[BaseException]:
         """Look at the work that was pending before a pause."""
         for process in work.processes:
-            if process.exitcode:
+            if process.exitcode and process.exitcode not in _SENT_ON_PURPOSE:
                 problem = f"the process {process.name!r} exited with status {process.exitcode}"
                 yield ChildProcessError(problem)
         if any(task.done() for task in work.tasks):
@@ -126,10 +136,7 @@ class PendingWork:
             if getattr(task, "_log_traceback", False) and (error := task.exception()):
                 yield error
         if not (work.threads or work.tasks):  # which could yet ask a job for its error
-            for job in work.jobs:
-                is_unwatched = job.done() and not (job.cancelled() or vars(job)["_done_callbacks"])
-                if is_unwatched and (error := job.exception()):
-                    yield error
+            yield from (error for _, error in self._jobs.take_errors(among=work.jobs))
 
     @contextmanager
     def _collecting(self, errors: list[BaseException]) -> Iterator[None]:
@@ -159,27 +166,6 @@ class PendingWork:
                 threading.excepthook = _usual_thread_hook
             if loop is not None and loop.get_exception_handler() is on_loop_error:
                 loop.set_exception_handler(None)
-
-    def _follow(self, executor_class: Any) -> None:
-        """A job is pending from its `submit` until its future's callbacks have been called."""
-        submit, jobs = executor_class.submit, self._jobs
-
-        @wraps(submit)
-        def submit_and_follow(executor: object, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            future = submit(executor, function, *args, **kwargs)
-            jobs[future] = _name_of(function)
-            if future.done():
-                jobs.pop(future, None)
-            return future
-
-        def invoke_and_forget(future: Future[Any]) -> None:
-            try:
-                _invoke_callbacks(future)
-            finally:
-                jobs.pop(future, None)
-
-        executor_class.submit = submit_and_follow
-        Future._invoke_callbacks = invoke_and_forget  # type: ignore[attr-defined]
 
 
 def idle_loop() -> asyncio.AbstractEventLoop | None:
@@ -221,7 +207,3 @@ def _is_pooled(thread: threading.Thread) -> bool:
 def _listed(names: list[str]) -> str:
     listed = list(dict.fromkeys(names))[:_LISTED_NAMES]
     return ", ".join(listed) + f" and {len(names) - len(listed)} more" * (names != listed)
-
-
-def _name_of(function: object) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))

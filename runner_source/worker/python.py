@@ -88,8 +88,8 @@ class Python:
             self._cancel_tasks()
         elif program.mode == "script":
             leftovers.run_exit_functions(joins_children=True)
-            self._main = sys.modules["__main__"] = ModuleType("__main__")
-            leftovers.finalize_objects()
+            self._open_files.flush()
+            leftovers.finalize_objects(vars(self._main))
         else:
             leftovers.run_exit_functions(joins_children=False)
         self._open_files.flush()
@@ -185,7 +185,7 @@ class Python:
             leftovers.join_threads()
         if not interrupts.has_fired():
             with suppress(KeyboardInterrupt), interrupts.Allowed(True):
-                self._pending.wait(float("inf"))
+                self._pending.wait()
 
     def _end_pending_work(
         self, message: LastMessage, program: Program, deadline: float
@@ -203,9 +203,13 @@ class Python:
                 when = f"the run ended, after up to {max(0, seconds):.3g} s (linger_seconds)"
             except BaseException as error:
                 message = message if interrupts.has_fired() else error_message(error)
-        if left := self._pending.describe_at_the_end():
+        # A session's next run may yet await or look at what its variables hold.
+        variables = {} if program.in_session else vars(self._main)
+        for failed in self._pending.take_unseen_errors(variables):
+            self._link.note(f"Nothing looked at the error of {failed}.")
+        if left := self._pending.describe_at_the_end(variables):
             fate = "A thread is paused until the next run, and the rest was cut off"
-            fate = fate if program.in_session else "It was cut off; join it, or await it"
+            fate = fate if program.in_session else "It was cut off"
             self._link.note(f"This work was unfinished when {when}: {left}. {fate}.")
         return message
 

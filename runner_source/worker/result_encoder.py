@@ -38,7 +38,8 @@ class ResultEncoder(Encoder):
         if isinstance(value, BaseException):
             return {"name": type(value).__name__, "message": str(value)}
         is_plain = all(_is_own(kind, self._own_folder) for kind in type(value).__mro__)
-        return _attributes(value) if is_plain and type(value) is not object else NotImplemented
+        # One with no attributes has its data elsewhere, if it has any, and `{}` would hide that.
+        return (is_plain and _attributes(value)) or NotImplemented
 
     def flatten_non_finite(self, number: float) -> None:
         if not self._allows_non_finite:

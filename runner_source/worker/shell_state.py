@@ -30,7 +30,7 @@ __save() {
 { . "$__state"; } 2>/dev/null
 for __name in "${!__input_@}"; do export "${__name#__input_}=${!__name}"; unset "$__name"; done
 export -n __state
-builtin trap __save EXIT
+builtin trap '{ __save; } 2>/dev/null' EXIT
 """.replace("NAMES", " ".join(f'"${{!{letter}@}}"' for letter in f"_{ascii_letters}"))
 # A program's own EXIT trap would take the place of ours, so it is chained to it.
 _CHAINING_TRAPS = r"""
@@ -38,7 +38,7 @@ trap() {
     builtin trap "$@" || return
     [[ $BASHPID == "$$" && $1 != -[lp] && $# != 0 ]] || return 0
     eval "set -- $(builtin trap -p EXIT)"
-    [[ ${3-} == __save || ${3-} == __exit ]] || __own_exit=${3-}
+    [[ ${3-} == *__save* || ${3-} == __exit ]] || __own_exit=${3-}
     builtin trap __exit EXIT
 }
 __exit() {

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _LISTED_FILES = 20
 _NOTEBOOK_CHARS = 20_000
 _SAYS_NOTHING = re.compile(r"<[\w.<>]+( object)?( at 0x[0-9a-f]+)?>|<[\w./+, -]+/[\w.+-]+>")
+_ELLIPSIS = "..."
 _MARKUP_CHARS = 200_000
 _UNSEEN_ELEMENT = re.compile(r"<(style|script)\b[^<]*", re.IGNORECASE)
 _LINE_END_TAG = re.compile(r"<(br ?/?|/(p|div|tr|li|h\d|caption))>", re.IGNORECASE)
@@ -23,7 +24,7 @@ _TAG = re.compile(r"<[^<>]*>")
 
 def as_text(result: "RunResult", max_chars: int) -> str:
     notes = "\n".join(f"Note: {note}" for note in result.notes)
-    sections = (_transcript(result), _files(result), _ending(result), notes, result.state_note)
+    sections = (_transcript(result), _files(result), *_ending(result), notes, result.state_note)
     parts = [part for part in sections if part]
     if not parts:
         return _shorten("(no output)", max_chars)
@@ -82,21 +83,23 @@ def _text_of_html(markup: str) -> str:
     return "\n".join(filter(None, (line.strip() for line in html.unescape(text).split("\n"))))
 
 
-def _ending(result: "RunResult") -> str:
-    lines = []
+def _ending(result: "RunResult") -> list[str]:
+    """The value's own text stands in for its JSON, unless it has left something out."""
+    lines, text = [], _ELLIPSIS
     if (shown := _shown_in_ending(result)) is not None:
         text = _readable(shown)
         title = "Result (refused):" if result.value is None else "Result:"
         lines.append(f"{title}\n{text}" if "\n" in text else f"{title} {text}")
-    elif result.value is not None:
-        lines.append(f"Result: {json.dumps(result.value, ensure_ascii=False, default=repr)}")
+    if result.value is not None and _ELLIPSIS in text:
+        title = "As data" if lines else "Result"
+        lines.append(f"{title}: {json.dumps(result.value, ensure_ascii=False, default=repr)}")
     if (error := result.error) is not None:
         if error.kind == ErrorKind.EXCEPTION:  # whose traceback has the message in it
             detail = error.traceback or error.message
         else:
             detail = f"{error.message}\n{error.traceback or ''}"
         lines.append(f"Error ({error.kind}): {detail.rstrip()}")
-    return "\n".join(lines)
+    return lines
 
 
 def _files(result: "RunResult") -> str:

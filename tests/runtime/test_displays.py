@@ -89,6 +89,8 @@ async def test_text_counts_as_output_and_bytes_count_as_files(local):
     limits = Limits(output_bytes=10_000, files_bytes=2500)
     flood = await local.run("for _ in range(100): display('x' * 998)", limits=limits)
     assert (ending(flood), len(flood.outputs)) == (("output-limit", "program"), 10)
+    names = "for _ in range(100): display({'text/plain': '', 'a/' + 'b' * 120: ''}, raw=True)"
+    assert ending(await local.run(names, limits=limits)) == ("output-limit", "program")
 
     code = "for _ in range(3): display({'image/png': png}, raw=True)"
     pictures = await local.run(code, inputs={"png": PNG}, limits=limits)
@@ -142,6 +144,8 @@ async def test_plain_values_are_not_displayed(local):
         ("return pd.DataFrame({'mm': [5]}, index=[2019])", [{"mm": 5}], ["2019", "mm"]),
         ("{'t': pd.DataFrame({'mm': []})}", {"t": []}, ["mm"]),
         ("pd.DataFrame({'eur': [1234567.89]})", [{"eur": 1234567.89}], ["1234567.89"]),
+        ("pd.DataFrame({'ms': [1700000000127.0]})", [{"ms": 1700000000127}], ["1700000000127"]),
+        ("namedtuple('P', 'xs')(np.arange(1200))", [list(range(1200))], ["xs=", " 600, "]),
         ("np.array([(3,)], dtype=[('age', 'i4')])[0]", [3], ["age"]),
         ("pd.DataFrame([[1, 2]], columns=['v', 'v'])", [{"v": 1, "v.1": 2}], ["repeated"]),
         (
@@ -245,6 +249,7 @@ async def test_a_librarys_object_is_not_taken_apart(local):
         "import queue\nreturn queue.Queue()",
         "return object()",
         "class A: pass\nreturn A",
+        "class A: n = 1\nreturn A()",
     ):
         assert ending(await local.run(code)) == ("invalid-output", "program")
 
@@ -254,10 +259,10 @@ async def test_a_file_that_does_not_come_back_is_named_once(runtime):
 import os, tempfile
 os.makedirs(os.path.expanduser("~/.cache")); open(os.path.expanduser("~/.cache/a"), "w").write("x")
 os.makedirs("/tmp/out"); open("/tmp/out/deep.csv", "w").write("x")
-open(os.path.expanduser("~/report.txt"), "w").write("x")
+open(os.path.expanduser("~/pip_report.txt"), "w").write("x")
 scratch = tempfile.NamedTemporaryFile()
 """
     async with runtime.session() as session:
         (note,) = (await session.run(code)).notes
-        assert ": out/deep.csv, report.txt. " in note
+        assert ": out/deep.csv, pip_report.txt. " in note
         assert (await session.run("open('kept.txt', 'w').write('x')")).notes == []

@@ -1,5 +1,6 @@
 """The three modes, stdin, and the ways in which a program begins."""
 
+import gzip
 import subprocess
 import sys
 
@@ -38,6 +39,9 @@ PYTHON_SCRIPTS = [
     "import os\nos._exit(4)",
     "import sys\nsys.excepthook = lambda *_: print('hooked')\n1 / 0",
     "exit(3)",
+    "out = open(1, 'w')\ndef main(): out.write('buffered')\nmain()",
+    "import asyncio\nloop = asyncio.new_event_loop()\nasyncio.set_event_loop(loop)\n"
+    "loop.call_later(60, print, 'never')",
     "'''A docstring.'''\nprint(__doc__, __name__, __package__)",
     "return 1",
     "import asyncio\nawait asyncio.sleep(0)",
@@ -108,6 +112,17 @@ async def test_a_script_that_never_ends_times_out(local, language, code):
     async with local.session(**options) as session:
         for result in (await local.run(code, **options), await session.run(code)):
             assert ending(result) == ("timeout", "program")
+
+
+async def test_the_files_that_a_script_leaves_open_are_complete(local):
+    code = """
+import csv, gzip
+plain, rows, packed = open('a', 'w'), csv.writer(open('b', 'w')), gzip.open('c', 'wt')
+def main(): plain.write('1'), rows.writerow([2]), packed.write('3')
+main()
+"""
+    files = (await local.run(code, mode="script")).files
+    assert (files["a"], files["b"], gzip.decompress(files["c"])) == (b"1", b"2\r\n", b"3")
 
 
 ECHOES = [

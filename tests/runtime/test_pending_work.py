@@ -15,7 +15,7 @@ PATIENT = Limits(linger_seconds=100, wall_seconds=100)
 BRIEF = Limits(linger_seconds=0.05)
 
 IMPORTS = """
-import asyncio, multiprocessing, subprocess, sys, threading, time, traceback
+import asyncio, multiprocessing, os, queue, subprocess, sys, threading, time, traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 def later(): time.sleep(0.05); print("done")
 def forever(): time.sleep(60)
@@ -56,6 +56,10 @@ FINISHING = {
         "pool = multiprocessing.Pool(1)\npool.apply(later)",
         "loop = asyncio.new_event_loop()\nasyncio.set_event_loop(loop)\n"
         "task = asyncio.ensure_future(soon(), loop=loop)",
+        "child = multiprocessing.Process(target=forever)\nchild.start()\n"
+        "threading.Thread(target=when_lingering, args=[child.kill]).start()\nlater()",
+        "job = ThreadPoolExecutor().submit(broken)\ntry: job.result(0)\nexcept Exception: later()",
+        "jobs = queue.Queue()\nthreading.Thread(target=jobs.get, daemon=True).start()\nlater()",
         "manager = multiprocessing.Manager()\nlater()",
         "async def wary():\n    try: await asyncio.create_task(soon_broken())\n"
         "    except ZeroDivisionError: print('done')\n"
@@ -127,6 +131,9 @@ async def test_what_is_cut_off_is_named(local, language, code, expected):
         ("threading.Thread(target=forever, daemon=True, name='d').start()", "daemon thread 'd'"),
         ("multiprocessing.Process(target=forever, daemon=True).start()", "daemon process"),
         ("pool = multiprocessing.Pool(1)\njob = pool.apply_async(forever)", "jobs of a"),
+        ("held = [soon(), soon()]", "coroutine soon()"),
+        ("with ThreadPoolExecutor() as pool: jobs = pool.map(int, 'x')", "int(): ValueError"),
+        ("task = asyncio.create_task(soon_broken())\nawait asyncio.wait([task])\npass", "ZeroDiv"),
         ("import os\nif os.fork() == 0: forever()", "a child process"),
         ("import warnings\nwarnings.simplefilter('ignore')\nsoon()\npass", "coroutine soon()"),
     ],
@@ -143,7 +150,8 @@ async def test_what_python_would_not_wait_for_is_only_named(local, code, name):
         "task = asyncio.create_task(soon_broken())\nawait asyncio.sleep(0)": "ZeroDivisionError",
         "asyncio.gather(soon_broken())\nawait asyncio.sleep(0)": "ZeroDivisionError",
         "child = multiprocessing.Process(target=forever)\nchild.start()\n"
-        "threading.Thread(target=when_lingering, args=[child.kill]).start()": "status -9",
+        "threading.Thread(target=when_lingering, args=[lambda: os.kill(child.pid, 10)])"
+        ".start()": "-10",
     },
     {
         "setTimeout(() => null.x, 50)": "TypeError",

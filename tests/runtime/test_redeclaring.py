@@ -41,7 +41,9 @@ async def test_a_variable_stays_one_variable(local):
         "class Kind { static n = 2 }\nkind()",
         "const kind = () => 'arrow'; const call = () => kind()",
         "function kind() { return 'function' }\n[call(), bump.name]",
-    ) == [None, [13, 13, None], None, 2, None, ["function", "bump"]]
+        "var cache = null, seen = typeof later; function load() { cache = [1] }\nvar later = 1",
+        "var cache = null, later\nload(); for (var i = 0; i < 2; i++); [cache, seen, later, i]",
+    ) == [None, [13, 13, None], None, 2, None, ["function", "bump"], None, [[1], "undefined", 1, 2]]
 
 
 @needs_node

@@ -73,6 +73,7 @@ async def test_failures(local):
         ("const a = {}; a.a = a; a", "invalid-output", "cycle"),
         ("let a = []; for (let i = 0; i < 200; i++) a = [a]; a", "invalid-output", "200 levels"),
         ("new Map([[1, 0], ['1', 0]])", "invalid-output", "collide"),
+        ("class P { #n = 1; get n() { return this.#n } }\nreturn new P()", "invalid-output", "P,"),
         ("return [/a/]", "invalid-output", "its type, RegExp,"),
         ("'x'.repeat(2 ** 25)", "output-limit", "output_bytes"),
     ]:

@@ -22,6 +22,7 @@ DOCUMENT_BYTES = 64 * 1024
 """The most that a display may hold besides its attachments."""
 
 _MAX_TYPES = 32
+_PART_BYTES = 16
 _MIME_TYPE = re.compile(r"[\w.+-]{1,60}/[\w.+-]{1,120}", re.ASCII)
 
 
@@ -132,6 +133,7 @@ def _parts_in(body: Body) -> tuple[dict[str, Any], bool]:
 
 def _output_bytes(part: tuple[str, str | bytes]) -> int:
     mime_type, content = part
+    name_bytes = 0 if mime_type in (PLAIN_TEXT, "image/png") else len(mime_type) + _PART_BYTES
     if isinstance(content, str):
-        return len(content if content.isascii() else content.encode())
-    return len(content) if is_json_type(mime_type) else 0
+        return name_bytes + len(content if content.isascii() else content.encode())
+    return name_bytes + len(content) * is_json_type(mime_type)

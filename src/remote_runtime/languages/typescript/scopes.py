@@ -81,6 +81,8 @@ class Scopes:
         self._root = root
         self._empty_namespaces: set[Node] = set()
         self._names: defaultdict[Node, dict[str, Node]] = defaultdict(dict)
+        self.nested_vars: list[Node] = []
+        """The declarations in blocks whose names are hoisted to the top level."""
         self._uses: defaultdict[str, list[int]] = defaultdict(list)
         # Inner namespaces come first, as they decide whether the outer ones hold anything.
         for node in reversed([node for node in root.walk() if node.kind in NAMESPACES]):
@@ -159,6 +161,8 @@ class Scopes:
         return node.kind in _WITHOUT_USES or self.is_type_only(node)
 
     def _declare(self, scope: Node, declaration: Node) -> None:
+        if scope is self._root and declaration.parent.kind not in ("program", "export_statement"):
+            self.nested_vars.append(declaration)
         for name in bound_by(declaration):
             self._names[scope].setdefault(self._edits.text(name), name)
 

@@ -4,7 +4,12 @@ import json
 from collections.abc import Iterable
 
 from remote_runtime.languages.typescript.edits import Edits
-from remote_runtime.languages.typescript.scopes import Scopes, bound_by, unwrap
+from remote_runtime.languages.typescript.scopes import (
+    FUNCTION_DECLARATIONS,
+    Scopes,
+    bound_by,
+    unwrap,
+)
 from remote_runtime.languages.typescript.syntax import Node
 
 _LOCAL_DECLARATIONS = frozenset(
@@ -14,11 +19,16 @@ _LOCAL_DECLARATIONS = frozenset(
 
 def share_variables(root: Node, edits: Edits, scopes: Scopes) -> set[str]:
     """Return the names that are now globals, and so no longer the program's own."""
-    shared: set[str] = set()
+    hoisted = _hoistable_vars(root, edits, scopes)
+    shared = set(hoisted)
+    if hoisted:
+        edits.close(0, f"$runtime.hoist({_as_list(hoisted)});")
     for statement in root.parts:
         node = unwrap(statement)
         if node.kind == "lexical_declaration":
             shared.update(_assign_globals(node, edits, scopes))
+        elif node.kind == "variable_declaration" and hoisted:
+            edits.replace(node.children[0].start, node.children[0].end, "0,")
         elif node.kind in _LOCAL_DECLARATIONS:
             names = map(edits.text, bound_by(node))
             edits.close(statement.end, f";$runtime.share({_as_list(names)});")
@@ -28,6 +38,19 @@ def share_variables(root: Node, edits: Edits, scopes: Scopes) -> set[str]:
 def global_keyword(names: Iterable[str], *, is_constant: bool) -> str:
     """What stands for `const` or `let`. The declarators after it then read as assignments."""
     return f"$runtime.expect({_as_list(names)},{json.dumps(is_constant)}),"
+
+
+def _hoistable_vars(root: Node, edits: Edits, scopes: Scopes) -> list[str]:
+    """The names of the `var` statements, unless one of them is also declared in some other way."""
+    plain, others = [], list(scopes.nested_vars)
+    for node in map(unwrap, root.parts):
+        if node.kind == "variable_declaration":
+            plain.append(node)
+        elif node.kind in FUNCTION_DECLARATIONS:
+            others.append(node)
+    names = dict.fromkeys(edits.text(name) for node in plain for name in bound_by(node))
+    is_clash = any(edits.text(name) in names for node in others for name in bound_by(node))
+    return [] if is_clash else list(names)
 
 
 def _assign_globals(declaration: Node, edits: Edits, scopes: Scopes) -> list[str]:
