@@ -23,6 +23,7 @@ MODULES = [
     *("", ".codemode", ".ownership", ".testing", ".providers"),
     *(f".providers.{name}" for name in ("container", "e2b", "kubernetes", "local")),
     *(f".integrations.{name}" for name in FRAMEWORKS),
+    ".integrations.openai_agents_sandbox",
 ]
 HANDED_OUT = re.compile(r"(Sync|Code)?Session|(Sync)?RunHandle|Fake(Program|Process|Sandbox)|Hold")
 
