@@ -8,11 +8,13 @@ from glob import glob
 
 # Not all of /usr: projects are often deployed to /usr/src, /usr/app or /usr/local/src.
 _SYSTEM_PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+_SYSTEM_COMMANDS = ("/usr/local/bin", "/usr/bin", "/bin")
 _CONFIGURATION = (
     *("alternatives", "ld.so.cache", "ld-musl-*", "localtime", "timezone", "os-release"),
     *("mime.types", "fonts", "matplotlibrc", "python3*", "protocols", "services", "nsswitch.conf"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem"),
     *("pki/tls/openssl.cnf", "pki/ca-trust", "ca-certificates", "crypto-policies"),
+    "debian_version",  # pip dies if this is there and cannot be read
 )
 _NAME_RESOLUTION = ("hosts", "host.conf", "resolv.conf", "gai.conf")
 
@@ -22,14 +24,14 @@ def readable_paths(*, network: bool) -> tuple[str, ...]:
     paths += ["/nix/store", "/sys/devices/system/cpu"]
     for pattern in _CONFIGURATION + (_NAME_RESOLUTION if network else ()):
         paths += glob(f"/etc/{pattern}")
-    interpreters = _python_paths() + _node_paths()
+    interpreters = _python_paths() + _node_paths() + _npm_paths()
     paths += interpreters + [os.path.realpath(path) for path in interpreters]
     return _outermost([path for path in paths if os.path.exists(path)])
 
 
 def clean_environment() -> dict[str, str]:
     """Only what the interpreter needs in order to start and to find its packages."""
-    folders = [os.path.dirname(sys.executable), "/usr/local/bin", "/usr/bin", "/bin"]
+    folders = [os.path.dirname(sys.executable), *_SYSTEM_COMMANDS]
     if node := _node():
         folders.insert(1, os.path.dirname(node))
     environment = {"PATH": os.pathsep.join(dict.fromkeys(folders)), "LANG": "C.UTF-8"}
@@ -37,6 +39,9 @@ def clean_environment() -> dict[str, str]:
         environment["LD_LIBRARY_PATH"] = libraries
     if _user_packages():
         environment["PYTHONUSERBASE"] = site.getuserbase()
+    if (npm := _npm()) and not _is_found_in_system(npm, environment["PATH"]):
+        # The link that makes it a command is in a folder that stays closed, so workers make one.
+        environment["REMOTE_RUNTIME_NPM_SCRIPTS"] = os.path.dirname(npm)
     return environment
 
 
@@ -65,9 +70,32 @@ def _node_paths() -> list[str]:
     """The host's Node and its global packages, wherever a version manager has put them."""
     if (node := _node()) is None:
         return []
-    libraries = os.path.join(os.path.dirname(os.path.dirname(node)), "lib")
-    has_own_libraries = glob(os.path.join(libraries, "libnode.so*"))
-    return [node, libraries if has_own_libraries else os.path.join(libraries, "node_modules")]
+    prefix = os.path.dirname(os.path.dirname(node))
+    parts = ["lib/node_modules"]
+    if glob(os.path.join(prefix, "lib", "libnode.so*")):
+        # It comes with its own OpenSSL too, and will not start if that cannot read its settings.
+        parts = ["lib", "ssl/openssl.cnf", "ssl/cert.pem"]
+    return [node, *(os.path.join(prefix, part) for part in parts)]
+
+
+def _npm() -> str | None:
+    """The script behind the host's `npm` or, if that is a shim or missing, behind Node's own."""
+    if (node := _node()) is None:
+        return None
+    for command in filter(None, [shutil.which("npm"), os.path.join(os.path.dirname(node), "npm")]):
+        script = os.path.realpath(command)
+        if script.endswith("/npm/bin/npm-cli.js") and os.path.isfile(script):
+            return script
+    return None
+
+
+def _npm_paths() -> list[str]:
+    return [os.path.dirname(os.path.dirname(npm))] if (npm := _npm()) else []
+
+
+def _is_found_in_system(npm: str, search_path: str) -> bool:
+    command = shutil.which("npm", path=search_path) or ""
+    return os.path.dirname(command) in _SYSTEM_COMMANDS and os.path.realpath(command) == npm
 
 
 def _user_packages() -> list[str]:
