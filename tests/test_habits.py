@@ -19,7 +19,7 @@ async def result_of(case, runtime):
     options = {"language": case["language"], "limits": LIMITS, "mode": case.get("mode", "function")}
     if "program" in case:
         return await runtime.run(case["program"], stdin=case.get("stdin"), **options)
-    async with runtime.session(**options) as session:
+    async with runtime.session(**options, **case.get("session", {})) as session:
         return [(await session.run(step)).raise_for_error() for step in case["steps"]][-1]
 
 
