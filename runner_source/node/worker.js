@@ -1,6 +1,7 @@
 // Runs a program, or a session's programs, and does what their mode asks for once they are over.
 "use strict";
 
+const { mkdirSync, statSync } = require("node:fs");
 const { dirname, join } = require("node:path");
 const { clearTimeout, setImmediate, setTimeout } = require("node:timers");
 const { runInThisContext } = require("node:vm");
@@ -47,7 +48,7 @@ const variables = require("./variables.js");
  * @typedef {import("./conclusion.js").LastMessage} LastMessage
  */
 
-const { exit, nextTick, uptime } = process;
+const { chdir, exit, nextTick, uptime } = process;
 
 /** Lingering stops this long before the wall limit. */
 const ENDING_SECONDS = 0.25;
@@ -146,6 +147,7 @@ class Worker {
       // A program that is amid file work would carry on in the next run, so it has not stopped.
       process.on("SIGINT", () => leftovers.hasFileWork() || this.#stop());
     }
+    if (number > 1) this.#leaveRemovedFolder();
     this.#provide(program, filename);
 
     /** @type {Run} */
@@ -174,6 +176,17 @@ class Worker {
       whenSettled(finished, onValue, onError);
     } catch (error) {
       onError(error);
+    }
+  }
+
+  /** Nothing can be done in a folder that a step has removed, even if it is made again. */
+  #leaveRemovedFolder() {
+    try {
+      if (statSync(".").nlink > 0) return;
+      mkdirSync(this.#folder, { recursive: true });
+      chdir(this.#folder);
+    } catch {
+      // The program will meet the same error, and can say what it was doing.
     }
   }
 

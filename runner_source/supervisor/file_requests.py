@@ -135,6 +135,8 @@ class FileRequest:
         self, *, follows_last: bool, creates: bool = False
     ) -> AbstractContextManager[paths.Place]:
         folder, path = self._folder, self._request.path
+        with suppress(FileExistsError):  # A program may have removed it.
+            os.mkdir(folder.work)
         return paths.find(
             folder.work, folder.aliases, path, follows_last=follows_last, creates=creates
         )

@@ -95,7 +95,7 @@ class Run(SupervisedRun):
             folder.exchange.remove_script()
         if is_clean and self.has_started and (self.stop is None or self.stop.return_files):
             await folder.send_changes(partial(self.lane.send, FrameType.FILES), self.start)
-            self._note(folder.stray_files.note())
+            self._note(folder.stray_files.note() if self.start.return_files != [] else None)
         is_folder_kept = is_kept or (is_clean and await self._may_keep_folder_alone())
         if not is_folder_kept:
             is_clean &= self._workspace is None or await self._workspace.end_processes()

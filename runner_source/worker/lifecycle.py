@@ -94,6 +94,7 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str, work: str) -> 
             # A script lies in the working folder while it runs, so that it finds its neighbours.
             path = f"{work}/.{name}" if program.mode == "script" else f"{folder}/{name}"
             if program.in_session:
+                _leave_removed_folder(work)
                 interrupts.arm()
                 zombies.begin_step()
             inputs = _take_inputs(bodies, program.input_messages)
@@ -107,6 +108,16 @@ def _serve(link: Link, stubs: Stubs, python: Python, folder: str, work: str) -> 
                 zombies.end_step()
             link.finish(*last_message)
             del last_message  # or a large value would be held throughout the next step
+
+
+def _leave_removed_folder(work: str) -> None:
+    """Nothing can be done in a folder that a step has removed, even if it is made again."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        with suppress(OSError):
+            os.makedirs(work, exist_ok=True)
+            os.chdir(work)
 
 
 def _take_inputs(bodies: list[Body], count: int) -> dict[str, Any]:

@@ -39,6 +39,22 @@ async def test_each_language_has_its_own_interpreter_in_the_one_folder(runtime):
         assert (await session.run("[n, two(), 'kept' in dir()]")).value == [[1], 2, False]
 
 
+@needs_node
+async def test_a_working_folder_that_was_removed_is_made_again(local):
+    writes = {
+        "shell": ":>shell",
+        "python": "open('python', 'w').close()",
+        "typescript": "require('fs').writeFileSync('typescript', '')",
+    }
+    async with local.session() as session:
+        for language, code in writes.items():
+            await session.run(code, language=language)
+        assert (await session.run('rm -r "$PWD"', **SH)).deleted_files == sorted(writes)
+        assert await session.files.list() == []
+        for language, code in writes.items():
+            assert list((await session.run(code, language=language)).files) == [language]
+
+
 async def test_limits_count_all_of_a_sessions_interpreters(local):
     hold = "python -c \"import time; held = b'x' * 80_000_000; time.sleep(0.5)\""
     async with local.session(limits=Limits(memory_bytes="160MiB")) as session:
