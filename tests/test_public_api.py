@@ -23,7 +23,9 @@ MODULES = [
     *("", ".codemode", ".ownership", ".testing", ".providers"),
     *(f".providers.{name}" for name in ("container", "e2b", "kubernetes", "local")),
     *(f".integrations.{name}" for name in FRAMEWORKS),
+    ".integrations.deepagents",
     ".integrations.openai_agents_sandbox",
+    ".integrations.pydantic_ai_workspace",
 ]
 HANDED_OUT = re.compile(r"(Sync|Code)?Session|(Sync)?RunHandle|Fake(Program|Process|Sandbox)|Hold")
 

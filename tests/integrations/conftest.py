@@ -34,3 +34,13 @@ async def given(request):
     else:
         with SyncRuntime() as runtime:
             yield runtime
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests of a framework's suite that its subclass lists, each with a reason."""
+
+    def applies(item):
+        return item.name not in getattr(getattr(item, "cls", None), "cannot_apply", ())
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)

@@ -1,0 +1,254 @@
+"""A sandbox backend for Deep Agents, whose own file and shell tools then run in a session."""
+
+import errno
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Self, TypeVar
+
+from remote_runtime import ErrorKind, Files, Limits, Runtime, SyncRuntime
+from remote_runtime.integrations._box import Box
+from remote_runtime.integrations._extras import needs_extra
+
+with needs_extra("deepagents"):
+    from deepagents.backends.protocol import (
+        DeleteResult,
+        EditResult,
+        ExecuteResponse,
+        FileDownloadResponse,
+        FileUploadResponse,
+        GlobResult,
+        GrepResult,
+        LsResult,
+        ReadResult,
+        WriteResult,
+    )
+    from deepagents.backends.sandbox import BaseSandbox
+
+__all__ = ["Sandbox"]
+
+_Result = TypeVar("_Result", EditResult, GlobResult, GrepResult, LsResult, ReadResult, WriteResult)
+
+_TIMED_OUT, _KILLED = 124, 137  # the statuses that `timeout` and a shell would give
+_ERROR_CODES: dict[int | None, str] = {
+    errno.ENOENT: "file_not_found",
+    errno.EACCES: "permission_denied",
+    errno.EPERM: "permission_denied",
+    errno.EROFS: "permission_denied",
+    errno.EISDIR: "is_directory",
+    errno.EINVAL: "invalid_path",
+    errno.ENAMETOOLONG: "invalid_path",
+    errno.ENOTDIR: "invalid_path",
+}
+
+
+class Sandbox(BaseSandbox):
+    """One session, for `create_deep_agent(backend=...)`. Use it with `with` or `async with`.
+
+    The file tools turn `report.md` into `/report.md`, and Deep Agents keeps files of its own under
+    `/`, where no program may write. So to them `/` is the working folder, except for the names that
+    the sandbox's root really has, such as `/tmp` and `/usr`. Their results give real paths.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime | SyncRuntime | None = None,
+        *,
+        files: Files | None = None,
+        limits: Limits | None = None,
+        tenant: str | None = None,
+        idle_seconds: float | None = None,
+        background: bool = True,
+    ) -> None:
+        self._box = Box(
+            runtime,
+            files=files,
+            limits=limits,
+            tenant=tenant,
+            idle_seconds=idle_seconds,
+            background=background,
+        )
+
+    @property
+    def id(self) -> str:
+        return self._box.id
+
+    def close(self) -> None:
+        """End the session, and the runtime if this made it."""
+        self._box.blocking(self.aclose())
+
+    async def aclose(self) -> None:
+        await self._box.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return self._box.blocking(self._execute(command, timeout))
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return await self._execute(command, timeout)
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return self._box.blocking(self.aupload_files(files))
+
+    async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [await self._upload(path, content) for path, content in files]
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return self._box.blocking(self.adownload_files(paths))
+
+    async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [await self._download(path) for path in paths]
+
+    def write(self, file_path: str, content: str) -> WriteResult:
+        return self._box.blocking(self.awrite(file_path, content))
+
+    async def awrite(self, file_path: str, content: str) -> WriteResult:
+        async def write(path: str) -> WriteResult:
+            await self._box.write(path, content.encode())
+            return WriteResult(path=path)
+
+        return await self._async_at(file_path, WriteResult, write)
+
+    def delete(self, file_path: str) -> DeleteResult:
+        return self._box.blocking(self.adelete(file_path))
+
+    async def adelete(self, file_path: str) -> DeleteResult:
+        try:
+            path = await self._locate(file_path)
+            if await self._box.ask(bool, "remove", path):
+                return DeleteResult(path=path)
+            reason = "the working folder cannot be deleted; name what is in it"
+        except OSError as error:
+            reason = "not found" if error.errno == errno.ENOENT else str(error.strerror)
+        return DeleteResult(error=f"Error deleting '{file_path}': {reason}")
+
+    # The rest are the framework's own operations, each given the real path.
+
+    def ls(self, path: str) -> LsResult:
+        return self._at(path, LsResult, super().ls)
+
+    async def als(self, path: str) -> LsResult:
+        return await self._async_at(path, LsResult, super().als)
+
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        return self._at(file_path, ReadResult, partial(super().read, offset=offset, limit=limit))
+
+    async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        read = partial(super().aread, offset=offset, limit=limit)
+        return await self._async_at(file_path, ReadResult, read)
+
+    def edit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        edit = super().edit
+        return self._at(
+            file_path, EditResult, lambda path: edit(path, old_string, new_string, replace_all)
+        )
+
+    async def aedit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        edit = super().aedit
+        return await self._async_at(
+            file_path, EditResult, lambda path: edit(path, old_string, new_string, replace_all)
+        )
+
+    def glob(self, pattern: str, path: str | None = None) -> GlobResult:
+        return self._at(path or "/", GlobResult, partial(super().glob, pattern))
+
+    async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
+        return await self._async_at(path or "/", GlobResult, partial(super().aglob, pattern))
+
+    def grep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> GrepResult:
+        grep = partial(super().grep, pattern, glob=glob, max_count=max_count)
+        return self._at(path or "/", GrepResult, grep)
+
+    async def agrep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> GrepResult:
+        grep = partial(super().agrep, pattern, glob=glob, max_count=max_count)
+        return await self._async_at(path or "/", GrepResult, grep)
+
+    async def _execute(self, command: str, seconds: int | None) -> ExecuteResponse:
+        if not isinstance(command, str):
+            raise TypeError(f"command must be a str, not {type(command).__name__}")
+        if seconds is not None and not seconds >= 0:
+            raise ValueError(f"timeout must be a number of seconds, 0 or more, not {seconds!r}")
+        try:
+            ending = await self._box.command("run_script", command, seconds=seconds)
+        except OSError as error:
+            return ExecuteResponse(f"The command could not be run: {error.strerror}", 126)
+        result, stop, exit_code = ending.result, ending.stop, ending.exit_code
+        # Notes name the jobs that were ended. Otherwise the output is left as it is, to be parsed.
+        remarks = list(result.notes) if stop is not None or not self._box.keeps_jobs else []
+        if stop is not None:
+            remarks.append(f"The command was stopped: {stop.message}")
+            exit_code = _TIMED_OUT if stop.kind == ErrorKind.TIMEOUT else _KILLED
+        if result.files_lost and result.state_note:
+            remarks.append(result.state_note)
+        output = result.stdout + result.stderr + "".join(f"\n[{each}]" for each in remarks)
+        is_cut = stop is not None and stop.kind == ErrorKind.OUTPUT_LIMIT
+        return ExecuteResponse(output, exit_code, truncated=is_cut)
+
+    async def _upload(self, path: str, content: bytes) -> FileUploadResponse:
+        try:
+            await self._box.write(await self._locate(_absolute(path)), content)
+        except OSError as error:
+            return FileUploadResponse(path, error=_error_code(error))
+        return FileUploadResponse(path)
+
+    async def _download(self, path: str) -> FileDownloadResponse:
+        try:
+            content = await self._box.read(await self._locate(_absolute(path)))
+        except OSError as error:
+            return FileDownloadResponse(path, error=_error_code(error))
+        return FileDownloadResponse(path, content)
+
+    async def _locate(self, path: str) -> str:
+        return await self._box.ask(str, "locate", path)
+
+    def _at(self, path: str, kind: type[_Result], operation: Callable[[str], _Result]) -> _Result:
+        try:
+            return operation(self._box.blocking(self._locate(path)))
+        except OSError as error:
+            return kind(error=f"Path '{path}': {error.strerror}")
+
+    async def _async_at(
+        self, path: str, kind: type[_Result], operation: Callable[[str], Awaitable[_Result]]
+    ) -> _Result:
+        try:
+            return await operation(await self._locate(path))
+        except OSError as error:
+            return kind(error=f"Path '{path}': {error.strerror}")
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise OSError(errno.EINVAL, "the path must be absolute")
+    return path
+
+
+def _error_code(error: OSError) -> str:
+    return _ERROR_CODES.get(error.errno) or str(error.strerror)
