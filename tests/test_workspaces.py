@@ -59,10 +59,9 @@ async def test_each_session_has_a_loopback_of_its_own(runtime):
     assert await reaches_another_sessions_server(runtime) is False
 
 
-@in_docker
-async def test_sessions_share_a_containers_loopback(engine):  # noqa: F811
-    async with Runtime("docker") as runtime:
-        assert await reaches_another_sessions_server(runtime) is True
+async def test_sessions_share_loopback_only_where_the_engine_refuses_namespaces(engine):  # noqa: F811
+    async with Runtime(engine.name) as runtime:
+        assert await reaches_another_sessions_server(runtime) is (engine.name == "docker")
 
 
 @in_docker

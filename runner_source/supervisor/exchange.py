@@ -24,8 +24,7 @@ _NAMES_A_MESSAGE = 20  # so that the host can decode any one of them at once
 class Exchange:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._spill_folder = os.path.dirname(os.path.dirname(folder))
-        self._known = KnownFiles(self._spill_folder)
+        self._known = KnownFiles(spill_folder=os.path.dirname(os.path.dirname(folder)))
         self._listing: Listing | None = None
         self._written: list[Entry] = []
         """What the host wrote while a listing was under way on another thread."""
@@ -93,7 +92,7 @@ class Exchange:
             return False
 
     def begin_listing(self, patterns: list[str] | None) -> Listing:
-        self._listing = Listing(self._folder, self._known, KnownFiles(self._spill_folder), patterns)
+        self._listing = Listing(self._folder, self._known, patterns)
         return self._listing
 
     def end_listing(self, listing: Listing) -> None:

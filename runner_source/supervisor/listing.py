@@ -43,7 +43,7 @@ class KnownFiles:
     """
 
     def __init__(self, spill_folder: str) -> None:
-        self._spill_folder = spill_folder
+        self.spill_folder = spill_folder
         self._versions, self._names = _Hashes(), _Hashes()
         self._log: IO[bytes] | None = None
 
@@ -57,7 +57,7 @@ class KnownFiles:
         self._versions.add(_version(entry))
         if (name := entry.prefix + entry.name) not in self._names:
             self._names.add(name)
-            self._log = self._log or SpooledTemporaryFile(_LOG_BYTES, dir=self._spill_folder)  # noqa: SIM115
+            self._log = self._log or SpooledTemporaryFile(_LOG_BYTES, dir=self.spill_folder)  # noqa: SIM115
             with suppress(OSError):  # On a full disk, its deletion will go unreported.
                 self._log.write(json.dumps(name).encode() + b"\n")
 
@@ -88,10 +88,8 @@ def settled(entry: Entry) -> Entry:
 class Listing:
     """One look at a folder. It is made by going through `steps`, which may be left unfinished."""
 
-    def __init__(
-        self, folder: str, before: KnownFiles, known: KnownFiles, patterns: list[str] | None
-    ) -> None:
-        self.known = known
+    def __init__(self, folder: str, before: KnownFiles, patterns: list[str] | None) -> None:
+        self.known = KnownFiles(before.spill_folder)
         self.links: dict[str, str] = {}
         self._patterns = patterns
         self._is_whole = self._has_gaps = False

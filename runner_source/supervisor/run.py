@@ -9,6 +9,7 @@ in the background. Its folder stays even if the worker does not.
 from __future__ import annotations
 
 import asyncio
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -182,9 +183,9 @@ class Run(SupervisedRun):
         def is_settled() -> bool:
             return self.state is not SupervisorState.RECEIVING
 
+        await self._until(lambda: is_settled() or (worker.is_ready and self._forwarder.has_input))
         if self._background is not None:
             await self._background.begin_step(worker)
-        await self._until(lambda: is_settled() or (worker.is_ready and self._forwarder.has_input))
         if is_settled():
             return
         worker.resume()
@@ -192,9 +193,10 @@ class Run(SupervisedRun):
         if self._background is not None:
             self._take_over_from(self._background)
         self._forwarder.open()
-        await self._until(is_settled)
-        stop = self.stop
-        if stop and stop.program_was_sent and self.may_keep_interpreter:
+        # Work in the background can keep the program from starting, and must not go unwatched.
+        await (self._watch(is_settled, math.inf) if self._background else self._until(is_settled))
+        was_sent = self.stop is None or self.stop.program_was_sent
+        if was_sent and self.may_keep_interpreter and not self.has_started:
             # The program is about to start, and only then can it be interrupted.
             await self._until(lambda: self.has_started or not worker.is_ready, _INTERRUPT_SECONDS)
             if not self.has_started:

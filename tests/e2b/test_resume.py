@@ -12,6 +12,7 @@ from remote_runtime.providers import ConnectionLostError
 from remote_runtime.providers.e2b import E2BProvider
 from remote_runtime.providers.e2b.process import E2BProcess
 from tests.ownership.hosts import host
+from tests.runtime import test_loopback as loopback
 from tests.support.cuts import make_a_thousand_calls
 from tests.support.endings import ending
 from tests.support.leaks import about, eventually, live_descendants, running_commands
@@ -48,6 +49,18 @@ async def test_nothing_is_lost_or_repeated_behind_random_resets(e2b_proxy, seed)
     async with Runtime("e2b") as runtime:
         await make_a_thousand_calls(runtime)
         assert runtime.stats().reconnections >= 20
+        e2b_proxy.restore()
+
+
+async def test_files_and_a_forwarded_connection_outlive_random_resets(e2b_proxy):
+    data = os.urandom(4_000_000)
+    async with Runtime("e2b") as runtime, runtime.session(background=True) as session:
+        async with session.forward(await loopback.serve(session)) as address:
+            e2b_proxy.reset_at_random(3, 100_000, 4_000_000)
+            assert await loopback.echo(address, data) == data + b"bye"
+        await session.files.write("large", data)
+        assert await session.files.read("large") == data
+        assert runtime.stats().reconnections >= 4
         e2b_proxy.restore()
 
 

@@ -2,6 +2,8 @@ import asyncio
 
 from remote_runtime import Runtime
 from tests import test_programs as programs
+from tests.runtime import test_loopback as loopback
+from tests.runtime.test_session_files import check_the_four_operations
 
 
 async def test_the_ordinary_programs_share_one_pod(cluster):
@@ -9,6 +11,23 @@ async def test_the_ordinary_programs_share_one_pod(cluster):
         failures = await programs.failures_among(programs.CASES, runtime)
         assert len(cluster.pods()) == 1
     assert failures == {}
+
+
+async def test_a_session_has_its_files_and_is_told_that_loopback_is_closed(cluster):
+    async with Runtime("kubernetes") as runtime:
+        await check_the_four_operations(runtime)
+        async with runtime.session() as session:
+            result = await session.run(loopback.SERVE, inputs={"address": "127.0.0.1"})
+    assert "socket was refused" in result.to_text()
+
+
+async def test_with_the_network_granted_a_port_is_forwarded(cluster):
+    async with (
+        Runtime("kubernetes", network=True) as runtime,
+        runtime.session(background=True) as session,
+        session.forward(await loopback.serve(session)) as address,
+    ):
+        assert await loopback.echo(address, b"x") == b"xbye"
 
 
 async def test_200_runs_at_once_get_their_own_answers_across_pods(cluster):

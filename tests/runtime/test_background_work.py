@@ -180,3 +180,22 @@ const timer = setInterval(() => {
         await until_there(session, "done")
         result = await session.run("1")
     assert (result.value, "in the background" in result.stderr) == (1, True)
+
+
+async def test_work_that_keeps_a_step_from_starting_is_still_under_its_limits(local):
+    hog = """
+import asyncio, os, time
+async def hog():
+    while not os.path.exists('go'): await asyncio.sleep(0.01)
+    open('done', 'w')
+    while time.process_time() < 60: pass
+task = asyncio.create_task(hog())
+await asyncio.sleep(0)
+"""
+    async with local.session(background=True) as session:
+        await session.run(hog)
+        await session.files.write("go", b"")
+        await until_there(session, "done")
+        result = await session.run("1", limits=Limits(cpu_seconds=0.2))
+        assert ("cpu_seconds" in result.error.message, result.state_lost) == (True, True)
+        assert (await session.run("open('go').read()")).value == ""

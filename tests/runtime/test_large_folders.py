@@ -24,10 +24,11 @@ def build(path, tree):
         build(path / name, inner)
 
 
-def listed(folder, before):
-    look = Listing(str(folder), before)
+def listed(folder, before=None):
+    look = Listing(str(folder), before or KnownFiles(str(folder.parent)), None)
     for _ in look.steps():
         pass
+    look.known.close()
     return look
 
 
@@ -66,7 +67,7 @@ def test_memory_does_not_grow_with_the_folder(tmp_path, monkeypatch, shape):
     os.close(here)
     tracemalloc.start()
     try:
-        listed(top, KnownFiles())
+        listed(top)
         assert folders.measure(str(top)) == folders.remove(str(top)) >= 6000 * folders.ENTRY_BYTES
         assert tracemalloc.get_traced_memory()[1] < 6000 * 250 * 0.7, "less than the names alone"
     finally:
@@ -77,12 +78,12 @@ def test_memory_does_not_grow_with_the_folder(tmp_path, monkeypatch, shape):
 def test_only_what_changed_is_listed_again_and_ties_go_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "MAX_FILES", 4)
     build(work := tmp_path / "work", {"out": {"report": None}, **dict.fromkeys("hgfedcba")})
-    look = listed(work, KnownFiles())
+    look = listed(work)
     assert [name for _, name in look.smallest_changed()] == list("abcd")
     (work / "out").rename(work / "final")
     (work / "a").chmod(0o600)
     (work / "b").write_text("new")
-    assert listed(work, look.known).smallest_changed() == [(0, "final/report"), (3, "b")]
+    assert listed(work, look.known).smallest_changed() == [(0, "a"), (0, "final/report"), (3, "b")]
 
 
 @pytest.mark.parametrize(("failing", "entry"), [(0, "..."), (1, "inner/")])
@@ -99,7 +100,7 @@ def test_what_cannot_be_opened_for_want_of_descriptors_is_named(
         return enter(name, folder)
 
     monkeypatch.setattr(walk, "_enter", run_short)
-    assert "Too many open files" in listed(work, KnownFiles()).skipped.as_dict()[entry]
+    assert "Too many open files" in listed(work).skipped.as_dict()[entry]
 
 
 async def test_a_listing_that_takes_too_long_says_so_and_spares_the_neighbours(monkeypatch):

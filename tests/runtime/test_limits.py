@@ -1,13 +1,14 @@
 """Each limit on a real program. Every program is bounded, in case its limit does not hold."""
 
 import asyncio
+import glob
 import os
 
 import pytest
 
 from remote_runtime import AbortSignal, Limits
 from tests.support.endings import ending
-from tests.support.leaks import running_commands
+from tests.support.leaks import eventually, running_commands
 
 pytestmark = pytest.mark.shares_runtimes
 
@@ -194,6 +195,6 @@ os.mkdir('shut', 0)
 """
     result = await runtime.run(code)
     folder = os.path.join(os.environ["TMPDIR"], result.raise_for_error().usage.sandbox_id)
-    assert not [
-        path for path, _, names in os.walk(folder) if "program.py" in names or "deep" in path
-    ]
+    # On a busy machine the removal can take so long that the result does not wait for it.
+    for left in (f"{folder}/run-*/work-*/*", f"{folder}/run-*/program.py"):
+        assert await asyncio.to_thread(eventually, lambda left=left: not glob.glob(left))
