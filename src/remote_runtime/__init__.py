@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from remote_runtime.files import FileEntry, SessionFiles
     from remote_runtime.handles import RunHandle
     from remote_runtime.host.calls import on_host_thread
+    from remote_runtime.host.given_folder import Folder
     from remote_runtime.host.request import Mode
     from remote_runtime.host.uploads import Files
     from remote_runtime.limits import Limits
@@ -37,6 +38,7 @@ __all__ = [
     "ErrorKind",
     "FileEntry",
     "Files",
+    "Folder",
     "Limits",
     "LogEntry",
     "Mode",
@@ -68,6 +70,7 @@ _NAMES_BY_MODULE = {
     "files": ["FileEntry", "SessionFiles"],
     "handles": ["RunHandle"],
     "host.calls": ["on_host_thread"],
+    "host.given_folder": ["Folder"],
     "host.request": ["Mode"],
     "host.uploads": ["Files"],
     "limits": ["Limits"],

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from remote_runtime.cli.arguments import CommandWithArguments
 from remote_runtime.cli.doctor import doctor
 from remote_runtime.cli.mcp import mcp
 from remote_runtime.cli.ownership import gc, ps
@@ -36,5 +37,6 @@ def _options(
     """Run model-written code in a sandbox, with functions that stay on the host."""
 
 
-for command in (run, mcp, ps, gc, doctor):
+app.command(cls=CommandWithArguments)(run)
+for command in (mcp, ps, gc, doctor):
     app.command()(command)

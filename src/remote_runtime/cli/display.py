@@ -16,9 +16,23 @@ _RESULT_CHARS = 8000
 
 
 class Display:
-    def __init__(self, stdout: Stream, stderr: Stream) -> None:
-        self._stdout = stdout
+    def __init__(self, stdout: Stream, stderr: Stream, *, is_stdout_for_diff: bool = False) -> None:
+        # A program that shared a stream with the diff could add changes of its own making to it.
+        self._stdout = stderr if is_stdout_for_diff else stdout
         self._stderr = stderr
+        self._diff = stdout if is_stdout_for_diff else stderr
+
+    @property
+    def is_diff_on_terminal(self) -> bool:
+        return self._diff.is_terminal
+
+    def diff(self, patch: bytes) -> None:
+        """Byte for byte, but on a terminal, where no carriage return may pass for a new line."""
+        self._diff.end_line()
+        if self._diff.is_terminal:
+            self._diff.write(patch.decode(errors="backslashreplace").replace("\r", "\\r"))
+        else:
+            self._diff.write_bytes(patch)
 
     @property
     def can_spin(self) -> bool:

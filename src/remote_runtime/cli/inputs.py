@@ -1,9 +1,10 @@
 """`--file` and `--stdin`: the files, folders and input that a program is given."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from remote_runtime import Folder
 from remote_runtime.cli.status import MisuseError
 
 _OWN_STDIN = ("-", "/dev/stdin", "/dev/fd/0")
@@ -46,6 +47,24 @@ def files_from(flags: Sequence[str] | None) -> dict[str, Path]:
             raise MisuseError(f"--file: two are called {name!r}; rename one with NAME=PATH")
         files[name] = _resolve(path)
     return files
+
+
+def filtered(
+    paths: Mapping[str, Path], gitignore: bool, exclude: Sequence[str]
+) -> dict[str, Path | Folder]:
+    folders = {name: path for name, path in paths.items() if path.is_dir()}
+    if not (gitignore or exclude):
+        return {**paths}
+    if not folders:
+        flag = "--gitignore" if gitignore else "--exclude"
+        raise MisuseError(f"{flag}: there is no folder to leave things out of; add --file DIR")
+    try:
+        return {
+            name: Folder(path, gitignore=gitignore, exclude=exclude) if name in folders else path
+            for name, path in paths.items()
+        }
+    except ValueError as error:
+        raise MisuseError(f"--{error}") from None
 
 
 def _split(flag: str) -> tuple[str, str]:

@@ -1,133 +1,166 @@
-"""`--out`: where the files and displays that come back are written. The program named its files."""
+"""`--out`: saving what comes back, or showing it as a diff, and saying what became of it."""
 
-import errno
 import os
-import secrets
-import stat
 import tempfile
-from collections.abc import Iterator, Mapping, Sized
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence, Sized
+from contextlib import suppress
 
 from remote_runtime import RunResult
+from remote_runtime.cli.apply import apply
+from remote_runtime.cli.diff import patch
 from remote_runtime.cli.display import Display
-from remote_runtime.cli.permissions import copy_permissions
+from remote_runtime.cli.out_folder import File, Link, OutFolder, draft_name, is_folder
+from remote_runtime.cli.plan import Destination, Plan
 from remote_runtime.cli.rich_outputs import named_images, named_rich_outputs
+from remote_runtime.cli.sent import Sent
 from remote_runtime.cli.status import MisuseError
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _LISTED_NAMES = 20
 
 
-def prepare_folder(path: str) -> str:
+def destination_from(
+    out: str | None, *, delete: bool, write_git: bool, dry_run: bool
+) -> Destination | None:
     """Make the folder and prove that it takes a file, while there is nothing yet to lose."""
-    path = os.path.expanduser(path)
+    if out is None:
+        flags = {"--delete": delete, "--write-git": write_git, "--dry-run": dry_run}
+        if flag := next(filter(flags.get, flags), None):
+            raise MisuseError(f"{flag}: there is no folder that it could apply to; add --out DIR")
+        return None
+    path = os.path.expanduser(out)
     try:
-        with suppress(FileExistsError):  # opening it says better what is wrong
-            os.makedirs(path)
-        with _opened(path, _FOLDER) as folder, _draft(folder, b"", 0o600):
-            return path
+        if not dry_run:
+            with suppress(FileExistsError):  # opening it says better what is wrong
+                os.makedirs(path)
+            OutFolder(path).write(trial := draft_name(), File(b"", 0o600))
+            OutFolder(path).remove(trial)
+        elif not path or os.path.lexists(path):
+            os.scandir(path).close()
     except OSError as error:
         raise MisuseError(f"--out: cannot write to {path!r}: {error.strerror}") from None
+    return Destination(path, delete, write_git, dry_run)
 
 
-def deliver(result: RunResult, out: str | None, display: Display) -> bool:
-    """Save what came back, and say what became of it. Return false if some is not in `out`."""
+def deliver(
+    result: RunResult, sent: Sent, destination: Destination | None, display: Display
+) -> bool:
+    """Save what came back, and say what became of it. Return false if some could not be done."""
     for name, reason in result.skipped_files.items():
-        display.remark(f"skipped {name!r}: {reason}")
+        if destination is None or name not in result.links:
+            display.remark(f"skipped {name!r}: {reason}")
     images, rich_outputs = named_images(result), named_rich_outputs(result)
-    if not (contents := result.files | images | rich_outputs):
-        return True
-    amount = _amount({"file": result.files, "image": images, "rich output": rich_outputs})
-    if out is None:
-        display.remark(f"the program made {amount}; add --out DIR to save its output")
+    kinds = {"file": result.files, "image": images, "rich output": rich_outputs}
+    if destination is None:
+        if amount := _amount(kinds):
+            display.remark(f"the program made {amount}; add --out DIR to save its output")
         return True
     if names := [*images, *rich_outputs]:
-        more = f", and {len(names) - _LISTED_NAMES} more" * (len(names) > _LISTED_NAMES)
-        display.remark(f"what it displayed is named {', '.join(names[:_LISTED_NAMES])}{more}")
-    if refused := _write_all(out, contents, display):
-        _rescue(refused, display)
-    else:
-        display.remark(f"saved {amount} in {out}")
-    return not refused
+        display.remark(f"what it displayed is named {_listed(names)}")
+    files = {
+        name: File(data, result.file_modes.get(name, 0o666) & 0o777)
+        for name, data in (result.files | images | rich_outputs).items()
+    }
+    plan = Plan(result, files, sent, destination)
+    failures = _show_diff(plan, display) if destination.dry_run else apply(plan)
+    _explain(plan, display)
+    failures = plan.refused | failures
+    for name, reason in failures.items():
+        verb = "write" if name in files or name in result.links else "delete"
+        verb = "compare" if destination.dry_run and name not in plan.refused else verb
+        display.remark(f"cannot {verb} {name!r} in {destination.path}: {reason}")
+    unsaved = {name: files[name] for name in [*failures, *plan.left_out] if name in files}
+    if unsaved and not destination.dry_run:
+        _rescue(unsaved, display)
+    if not failures:
+        _summarize(plan, {**kinds, "link": result.links}, destination, display)
+    return not (failures or plan.held_deletions)
+
+
+def _new_contents(plan: Plan) -> dict[str, File | Link]:
+    return plan.writes | {name: new for swap in plan.swaps.values() for name, new in swap.items()}
+
+
+def _show_diff(plan: Plan, display: Display) -> dict[str, str]:
+    """Return the names that could not be read, each with the reason."""
+    os.umask(umask := os.umask(0o077))
+    failures = {}
+    changes: dict[str, File | Link | None] = {**plan.deletions, **_new_contents(plan)}
+    for name, new in sorted(changes.items()):
+        if isinstance(new, File) and new.replaces is None:
+            new = File(new.data, new.mode & ~umask)
+        try:
+            found = plan.out.find(name)
+            old = None if found is None or is_folder(found) else plan.out.read(name)
+        except OSError as error:
+            failures[name] = str(error.strerror)
+        else:
+            display.diff(patch(name, old, new, is_brief=display.is_diff_on_terminal))
+    return failures
+
+
+def _explain(plan: Plan, display: Display) -> None:
+    for git, names in plan.in_git.items():
+        display.remark(
+            f"skipped {_amount({'change': names})} to {git!r}, which was already there "
+            f"({_listed(names, 5)}); add --write-git to allow that"
+        )
+    for name, reason in plan.skipped.items():
+        display.remark(f"skipped {name!r}: {reason}")
+    if names := plan.left_out:
+        display.remark(
+            f"skipped {_amount({'file': names})} that would replace what was ignored or excluded "
+            f"({_listed(names)})"
+        )
+    if names := plan.unasked_deletions:
+        display.remark(
+            f"skipped {_amount({'deletion': names})} ({_listed(names)}); add --delete to allow that"
+        )
+    if plan.held_deletions:
+        display.remark(
+            f"skipped {_amount({'deletion': range(plan.held_deletions)})}, since not all that "
+            "the program wrote can be saved, and a deleted file may have been moved"
+        )
+
+
+def _summarize(
+    plan: Plan,
+    kinds: Mapping[str, Mapping[str, object]],
+    destination: Destination,
+    display: Display,
+) -> None:
+    written = _new_contents(plan).keys()
+    saved = _amount({noun: written & things.keys() for noun, things in kinds.items()})
+    deleted = _amount({"file": plan.deletions})
+    verbs = ("would save", "would delete") if destination.dry_run else ("saved", "deleted")
+    if parts := [f"{verb} {n}" for verb, n in zip(verbs, (saved, deleted), strict=True) if n]:
+        display.remark(f"{', and '.join(parts)} in {destination.path}")
+    elif destination.dry_run:
+        display.remark(f"would change nothing in {destination.path}")
 
 
 def _amount(kinds: Mapping[str, Sized]) -> str:
     counts = {noun: len(things) for noun, things in kinds.items()}
     amounts = [f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n]
-    return " and ".join(filter(None, [", ".join(amounts[:-1]), amounts[-1]]))
+    return " and ".join(filter(None, [", ".join(amounts[:-1]), *amounts[-1:]]))
 
 
-def _rescue(contents: Mapping[str, bytes], display: Display) -> None:
+def _listed(names: Sequence[str], most: int = _LISTED_NAMES) -> str:
+    return ", ".join(names[:most]) + f", and {len(names) - most} more" * (len(names) > most)
+
+
+def _rescue(files: Mapping[str, File], display: Display) -> None:
     """The run may not be repeatable, so what `--out` would not take goes to a new folder."""
     try:
-        spare = tempfile.mkdtemp(prefix="remote-runtime-out-")
+        spare = OutFolder(tempfile.mkdtemp(prefix="remote-runtime-out-"))
     except OSError as error:
         display.remark(f"cannot write to a temporary folder either: {error.strerror}")
         return
-    if len(_write_all(spare, contents, display)) < len(contents):
-        display.remark(f"saved instead in {spare}")
-
-
-def _write_all(root: str, contents: Mapping[str, bytes], display: Display) -> dict[str, bytes]:
-    """Return those that could not be written."""
-    refused = {}
-    for name, data in contents.items():
+    is_used = False
+    for name, file in files.items():
         try:
-            _write(root, name, data)
+            spare.write(name, file)
+            is_used = True
         except OSError as error:
-            display.remark(f"cannot write {name!r} in {root}: {error.strerror}")
-            refused[name] = data
-    return refused
-
-
-def _write(root: str, name: str, data: bytes) -> None:
-    *parents, last = parts = name.split("/")
-    if {"", ".", ".."} & set(parts):
-        raise OSError(errno.EINVAL, "its name leads out of the folder")
-    with ExitStack() as stack:
-        folder = stack.enter_context(_opened(root, _FOLDER))
-        for parent in parents:
-            _existing(parent, folder)
-            with suppress(FileExistsError):
-                os.mkdir(parent, dir_fd=folder)
-            folder = stack.enter_context(_opened(parent, _FOLDER | os.O_NOFOLLOW, folder))
-        old = _existing(last, folder)
-        # Renamed into place, so a full disk or a hard link cannot spoil an existing file.
-        # A replacement starts private, since whoever opened it early could go on reading it.
-        with _draft(folder, data, 0o666 if old is None else 0o600) as (draft, descriptor):
-            if old is not None:
-                copy_permissions(os.path.join(root, name), old, descriptor)
-            os.replace(draft, last, src_dir_fd=folder, dst_dir_fd=folder)
-
-
-def _existing(name: str, folder: int) -> os.stat_result | None:
-    """The file or folder of this name, if there is one. Anything else is refused."""
-    try:
-        found = os.lstat(name, dir_fd=folder)
-    except FileNotFoundError:
-        return None
-    if not (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)):
-        raise OSError(errno.EEXIST, "a link or a special file is in the way")
-    return found
-
-
-@contextmanager
-def _draft(folder: int, data: bytes, mode: int) -> Iterator[tuple[str, int]]:
-    name = f".remote-runtime-{secrets.token_hex(8)}"
-    with _opened(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder, mode) as descriptor:
-        try:
-            with open(descriptor, "wb", closefd=False) as file:
-                file.write(data)
-            yield name, descriptor
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=folder)
-
-
-@contextmanager
-def _opened(path: str, flags: int, folder: int | None = None, mode: int = 0o666) -> Iterator[int]:
-    descriptor = os.open(path, flags, mode, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+            display.remark(f"cannot write {name!r} in {spare.path}: {error.strerror}")
+    if is_used:
+        display.remark(f"saved instead in {spare.path}")

@@ -8,9 +8,9 @@ from contextlib import suppress
 _ACCESS_LIST = "system.posix_acl_access"
 
 
-def copy_permissions(path: str, old: os.stat_result, descriptor: int) -> None:
-    # A program wrote the contents, so set-user-ID and its kin are not passed on.
-    mode = old.st_mode & 0o777
+def copy_permissions(path: str, old: os.stat_result, mode: int, descriptor: int) -> None:
+    """Pass on the owner, the group and the access list of `old`, and set `mode`."""
+    mode &= 0o777  # a program wrote the contents, so it gets no set-user-ID or its kin
     try:
         os.fchown(descriptor, -1, old.st_gid)
     except OSError:

@@ -6,9 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from remote_runtime import ConfigurationError, Limits, Phase, RunResult, SyncRuntime
+from remote_runtime.cli.arguments import file_and_arguments
 from remote_runtime.cli.display import Display
-from remote_runtime.cli.inputs import check_one_reader, files_from, stdin_from
-from remote_runtime.cli.outputs import deliver, prepare_folder
+from remote_runtime.cli.inputs import check_one_reader, files_from, filtered, stdin_from
+from remote_runtime.cli.outputs import deliver, destination_from
+from remote_runtime.cli.sent import Sent
 from remote_runtime.cli.settings import env_from, limits_from, mode_from, read_only_from
 from remote_runtime.cli.source import read_program
 from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError, status_of
@@ -64,9 +66,25 @@ def run(
             "--file", metavar="[NAME=]PATH", help="Copy in a file or a folder. Repeatable."
         ),
     ] = None,
+    gitignore: Annotated[
+        bool, typer.Option("--gitignore", help="Do not copy in what .gitignore names.")
+    ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Do not copy in what matches. Repeatable."),
+    ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Save the program's files and displays here.")
     ] = None,
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Delete from --out what the program deleted.")
+    ] = False,
+    write_git: Annotated[
+        bool, typer.Option("--write-git", help="Change a .git that is already in --out.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Leave --out alone, and print its changes as a diff.")
+    ] = False,
     tools: Annotated[
         list[str] | None,
         typer.Option(metavar="FILE.py", help="Host functions for the program. Repeatable."),
@@ -112,10 +130,13 @@ def run(
 ) -> None:
     """Run a program in a sandbox, and print its output and its value.
 
+    Arguments after -- go to the program.
+
     Exits with 0 for success, 1 if the program failed, 2 for misuse, and 3 if the sandbox failed.
     """
     stop = Stop()
-    display = Display(*claim_streams(stop))
+    display = Display(*claim_streams(stop), is_stdout_for_diff=dry_run and not as_json)
+    file, args = file_and_arguments(context, file, code)
     try:
         mode = mode_from(mode_name)
         check_one_reader(file, stdin_file)
@@ -128,10 +149,12 @@ def run(
             preload=preload and ",".join(preload).replace(",", " ").split(),
         )
         program = read_program(file, code, language, runtime.limits.code_bytes)
-        files = files_from(inputs)
+        paths = files_from(inputs)
+        files = filtered(paths, gitignore, exclude or ())
         bindings = load_tools(tools or ())
-        out = None if out is None else prepare_folder(out)
+        destination = destination_from(out, delete=delete, write_git=write_git, dry_run=dry_run)
         stdin = stdin_from(stdin_file, runtime.limits.message_bytes)
+        sent = Sent(paths if destination else {}, files)
         with stop.on_signals(), runtime:
             result = _start_sandbox(runtime, display, stop)
             try:
@@ -140,6 +163,7 @@ def run(
                     language=program.language,
                     mode=mode,
                     stdin=stdin,
+                    args=args,
                     files=files,
                     bindings=bindings,
                     signal=stop.signal,
@@ -154,7 +178,7 @@ def run(
             else:
                 display.ending(result, mode)
             display.notes(result)
-            is_delivered = deliver(result, out, display)
+            is_delivered = deliver(result, sent, destination, display)
     except (MisuseError, ConfigurationError) as error:
         display.complain(str(error))
         raise typer.Exit(MISUSE) from None

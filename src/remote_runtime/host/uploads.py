@@ -2,10 +2,13 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
+from remote_runtime.host.given_folder import BAD_KIND, Entry, Folder, walk
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.messages import MessageKind, message_pieces
 from remote_runtime.protocol.names import MAX_GIVEN_FILES, is_file_name
@@ -13,17 +16,19 @@ from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import encode_pieces
 
-Files = Mapping[str, bytes | bytearray | memoryview | str | os.PathLike[str]]
+Files = Mapping[str, bytes | bytearray | memoryview | str | os.PathLike[str] | Folder]
 
 
 class OverLimitError(Exception):
     """What a run was given is too large."""
 
 
-class _OpenFolder(NamedTuple):
-    prefix: str
-    descriptor: int
-    entries: Iterator[str]
+class _TotalOverLimitError(OverLimitError):
+    """No one file is at fault, so a folder may be."""
+
+    def __init__(self, message: str, *, is_count: bool) -> None:
+        super().__init__(message)
+        self.is_count = is_count
 
 
 class InputFiles:
@@ -35,8 +40,20 @@ class InputFiles:
         self._limits = limits
         self._total_bytes = 0
         self._is_folder: dict[str, bool] = {}
-        for name, source in (files or {}).items():
-            self._add(name, source)
+        self._sizes: list[tuple[str, int]] = []
+        self._links: list[tuple[str, str]] = []
+        try:
+            for name, source in (files or {}).items():
+                self._add(name, source)
+        except _TotalOverLimitError as error:
+            raise OverLimitError(f"{error}{_blame(self._sizes, error.is_count)}") from None
+        # Links come last, since a name that the caller gave to something else takes their place.
+        for name, target in self._links:
+            if name in self._is_folder:
+                self.skipped.add(name, BAD_KIND)
+            else:
+                self._is_folder[name] = False
+                self._queue(name, None, link=target)
 
     def _add(self, given: str, source: object) -> None:
         name = str(PurePosixPath(given)) if isinstance(given, str) and given else given
@@ -48,13 +65,9 @@ class InputFiles:
         if isinstance(source, bytes | bytearray | memoryview):
             self._claim(name, memoryview(source).nbytes)
             self._queue(name, bytes(source))
-        elif isinstance(source, str | os.PathLike):
+        elif isinstance(source, str | os.PathLike | Folder):
             try:
-                if not self._copy_tree(name, os.path.normpath(source)):
-                    raise ValueError(
-                        "it is a link or a special file, and those are never followed; "
-                        "for a link, pass the resolved path"
-                    )
+                self._copy(name, source)
             except (OSError, ValueError) as error:
                 hint = ". A str is a path; encode text to bytes" * isinstance(source, str)
                 cause = error.strerror if isinstance(error, OSError) else error
@@ -64,45 +77,58 @@ class InputFiles:
                 f"files[{given!r}] must be bytes or a path, not {type(source).__name__}"
             )
 
-    def _copy_tree(self, name: str, path: str) -> bool:
-        """Copy a file or a folder. Return false for anything else."""
-        trail: list[_OpenFolder] = []  # not recursion, which a deep folder would exhaust
-        try:
-            is_copied = self._copy(name, path, None, trail)
-            while trail:
-                prefix, folder, entries = trail[-1]
-                if (entry := next(entries, None)) is None:
-                    os.close(trail.pop().descriptor)
-                elif not is_file_name(inner := prefix + entry):
-                    self.skipped.add(inner, "not sent: its name is too long, or is not UTF-8")
-                elif not self._copy(inner, entry, folder, trail):
-                    self.skipped.add(inner, "not sent: it is a link or a special file")
-            return is_copied
-        finally:
-            for unfinished in trail:
-                os.close(unfinished.descriptor)
+    def _copy(self, name: str, source: str | os.PathLike[str] | Folder) -> None:
+        path = source._path if isinstance(source, Folder) else os.path.normpath(source)
+        status = os.lstat(path)
+        if stat.S_ISDIR(status.st_mode):
+            self._copy_folder(name, source if isinstance(source, Folder) else Folder(path))
+        elif not stat.S_ISREG(status.st_mode):
+            raise ValueError(
+                "it is a link or a special file, and those are never followed; "
+                "for a link, pass the resolved path"
+            )
+        elif isinstance(source, Folder):
+            raise ValueError("it is a file; give its path alone")
+        else:
+            self._copy_file(name, path, None, status)
 
-    def _copy(self, name: str, path: str, folder: int | None, trail: list[_OpenFolder]) -> bool:
-        """Copy a file, or add a folder to `trail`. Return false for anything else."""
-        status = os.stat(path, dir_fd=folder, follow_symlinks=False)
-        if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-            return False
-        opened = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        try:
-            if stat.S_ISREG(status.st_mode):
-                self._claim(name, status.st_size)
-                with open(opened, "rb", closefd=False) as file:
-                    data = file.read(status.st_size)
-                self._queue(name, data, mode=0o755 if status.st_mode & stat.S_IXUSR else 0o644)
-                return True
-            if name != ".":
-                self._claim(name, None)
-                self._queue(name, None)
-            entries = iter(sorted(os.listdir(opened)))
-            trail.append(_OpenFolder("" if name == "." else f"{name}/", os.dup(opened), entries))
-            return True
-        finally:
-            os.close(opened)
+    def _copy_folder(self, name: str, folder: Folder) -> None:
+        if name != ".":
+            self._claim(name, None)
+            self._queue(name, None)
+        with closing(walk(folder, "" if name == "." else f"{name}/")) as entries:
+            try:
+                for entry in entries:
+                    self._copy_entry(entry)
+            except _TotalOverLimitError:
+                self._measure(entries)
+                raise
+
+    def _copy_entry(self, entry: Entry) -> None:
+        if entry.problem is not None:
+            self.skipped.add(entry.name, entry.problem)
+        elif entry.link is not None:
+            self._count(entry.name, 0)
+            self._links.append((entry.name, entry.link))
+        elif stat.S_ISDIR(entry.status.st_mode):
+            self._claim(entry.name, None)
+            self._queue(entry.name, None)
+        else:
+            self._copy_file(entry.name, entry.leaf, entry.parent, entry.status)
+
+    def _copy_file(self, name: str, path: str, parent: int | None, status: os.stat_result) -> None:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(path, "rb", opener=lambda *_: os.open(path, flags, dir_fd=parent)) as file:
+            self._claim(name, status.st_size)
+            # The copy is the program's own, so it may edit it whatever the original allows.
+            self._queue(name, file.read(status.st_size), mode=status.st_mode & 0o777 | 0o600)
+
+    def _measure(self, rest: Iterator[Entry]) -> None:
+        """Look on for a while, reading nothing: the largest folder may be yet to come."""
+        with suppress(OSError):
+            for entry in islice(rest, MAX_GIVEN_FILES):
+                is_file = stat.S_ISREG(entry.status.st_mode)
+                self._sizes.append((entry.name, entry.status.st_size if is_file else 0))
 
     def _claim(self, name: str, size: int | None) -> None:
         """Check the name and the size, before anything is read. A folder has no size."""
@@ -115,21 +141,47 @@ class InputFiles:
             if path in self._is_folder and not (is_folder and self._is_folder[path]):
                 raise ValueError(f"files: the name {path!r} is used twice")
             self._is_folder[path] = is_folder
-        self._total_bytes += size or 0
-        for problem, used, limit, remedy in (
-            (f"the file {name!r} is", size or 0, self._limits.message_bytes, "message_bytes"),
-            ("the files are", self._total_bytes, self._limits.disk_bytes, "disk_bytes"),
-        ):
-            if used > limit:
-                raise OverLimitError(too_large(problem, remedy, limit))
-        if len(self.messages) >= MAX_GIVEN_FILES:
-            raise OverLimitError(
-                f"there are over {MAX_GIVEN_FILES} files; send them as one archive"
+        self._count(name, size or 0)
+
+    def _count(self, name: str, size: int) -> None:
+        self._sizes.append((name, size))
+        self._total_bytes += size
+        if size > (limit := self._limits.message_bytes):
+            raise OverLimitError(too_large(f"the file {name!r} is", "message_bytes", limit))
+        if self._total_bytes > (limit := self._limits.disk_bytes):
+            raise _TotalOverLimitError(
+                too_large("the files are", "disk_bytes", limit), is_count=False
+            )
+        if len(self._sizes) > MAX_GIVEN_FILES:
+            raise _TotalOverLimitError(
+                f"there are over {MAX_GIVEN_FILES} files; send them as one archive", is_count=True
             )
 
-    def _queue(self, name: str, data: bytes | None, *, mode: int = 0o644) -> None:
-        body = encode_pieces({"name": name, "data": data, "mode": mode})
-        self.messages.append(message_pieces(MessageKind.FILE, body))
+    def _queue(
+        self, name: str, data: bytes | None, *, mode: int = 0o644, link: str | None = None
+    ) -> None:
+        file = {"name": name, "data": data, "mode": mode} | ({"link": link} if link else {})
+        self.messages.append(message_pieces(MessageKind.FILE, encode_pieces(file)))
+
+
+def _blame(sizes: list[tuple[str, int]], is_count: bool) -> str:
+    """Name the largest folder, or the one inside it that makes up nearly all of it."""
+    own: Counter[str] = Counter()
+    for name, size in sizes:
+        own[name.rpartition("/")[0]] += 1 if is_count else size
+    totals: Counter[str] = Counter()
+    for folder, amount in own.items():
+        while folder:
+            totals[folder] += amount
+            folder = folder.rpartition("/")[0]
+    largest = max(totals.values(), default=0)
+    if largest <= own[""]:
+        return ". The top folder itself holds more than any folder in it" * bool(totals)
+    nearly_all = (folder for folder, amount in totals.items() if amount >= 0.9 * largest)
+    top = totals.most_common(1)[0][0].partition("/")[0]
+    folder = max((each for each in nearly_all if each.partition("/")[0] == top), key=len)
+    amount_text = f"{totals[folder]} {'entries' if is_count else 'bytes'}"
+    return f". The folder {folder!r} holds at least {amount_text}; exclude it if it is not needed"
 
 
 def too_large(subject: str, name: str, limit: int) -> str:
