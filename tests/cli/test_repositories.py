@@ -87,9 +87,16 @@ def edited():
     git("commit", "-qm", "First")
     make({".env": "secret", "big/data": "data"})
     return {name: text for name, text in contents().items() if name not in old} | {
-        "app.py": "old\nmore\n", "private": "old\nmore\n", "new é.bin": "a\0b", "empty": "",
-        "latest": "->tool", "to-folder/inner": "inner\n", "to-file": "flat",
-        "to-link": "->to-folder", "was-file": "->app.py", "was-link": "plain\n",
+        "app.py": "old\nmore\n",
+        "private": "old\nmore\n",
+        "new é.bin": "a\0b",
+        "empty": "",
+        "latest": "->tool",
+        "to-folder/inner": "inner\n",
+        "to-file": "flat",
+        "to-link": "->to-folder",
+        "was-file": "->app.py",
+        "was-link": "plain\n",
     }
 
 
