@@ -1,4 +1,5 @@
 import base64
+import json
 from typing import Annotated
 
 import pytest
@@ -6,11 +7,18 @@ from langchain.agents import create_agent
 from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage, ToolMessage, convert_to_openai_messages
+from langchain_core.messages import (
+    AIMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+    messages_from_dict,
+    messages_to_dict,
+)
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic_core import to_json
 
 from remote_runtime import RunFailedError, RunResult, Runtime
 from remote_runtime.integrations.langchain import CodeTool
@@ -131,6 +139,24 @@ async def test_any_result_can_be_checkpointed(local):
     assert str(2**100) in large.content
     assert RunResult.model_validate(large.artifact).value == [str(2**100), b"\xff"]
     assert RunResult.model_validate(failed.artifact).error.kind == "exception"
+
+
+async def test_the_artifact_can_be_got_back_whole_from_wherever_it_is_stored(local):
+    results, program = [], DRAWING + "open('all.bin', 'wb').write(bytes(range(256)))"
+    code = CodeTool(runtime=local, on_result=results.append)
+    graph = agent(code, program, program + " / 0", checkpointer=InMemorySaver())
+    live = replies(await graph.ainvoke(START, THREAD))
+    assert [(one.files, one.images) for one in results] == [
+        ({"all.bin": bytes(range(256))}, [PNG])
+    ] * 2
+
+    checkpointed = replies((await graph.aget_state(THREAD)).values)
+    for messages in live, checkpointed:
+        dicts = messages_to_dict(messages)
+        for kept in messages, messages_from_dict(dicts):
+            assert [RunResult.model_validate(one.artifact) for one in kept] == results
+        loaded = messages_from_dict(json.loads(to_json(dicts, bytes_mode="base64")))
+        assert [RunResult.model_validate_json(to_json(one.artifact)) for one in loaded] == results
 
 
 def test_a_tool_that_needs_the_graph_is_refused():

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from remote_runtime import Mode, identifier_for
+from remote_runtime import Files, Mode, identifier_for
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._runner import Function
 from remote_runtime.integrations._signatures import Schema, signature
@@ -30,6 +30,7 @@ _RETURNS = {
     "is ignored, so print what you want to see.",
 }
 _IMAGES = "You also see the charts and images that it displays."
+_LISTED_FILES = 20
 _HOW_TO_CALL = {
     "python": "Await each, with keyword arguments; top-level `await` and `asyncio.gather` work.",
     "typescript": "Await each, with one object; top-level `await` and `Promise.all` work.",
@@ -55,6 +56,7 @@ class Catalog:
         mode: Mode = "function",
         *,
         has_images: bool = False,
+        files: Files | None = None,
     ) -> None:
         listed = list(entries)
         if language == "shell" and listed:
@@ -62,14 +64,15 @@ class Catalog:
         self._language = "typescript" if language == "javascript" else language
         self._mode = mode
         self._has_images = has_images
+        self._start = _FRESH + describe_files(files)
         self._entries = dict(zip(_aliases([entry.name for entry in listed]), listed, strict=True))
 
     def describe(self) -> str:
         if self._language == "shell":
-            return f"Run a shell script in a sandbox. You get back what it prints. {_FRESH}"
+            return f"Run a shell script in a sandbox. You get back what it prints. {self._start}"
         title = "Python" if self._language == "python" else "TypeScript"
         returns = _RETURNS[self._mode] + f" {_IMAGES}" * self._has_images
-        parts = [f"Run a {title} program in a sandbox. {returns} {_FRESH}"]
+        parts = [f"Run a {title} program in a sandbox. {returns} {self._start}"]
         if self._entries:
             how, is_script = _HOW_TO_CALL[self._language], self._mode == "script"
             if is_script and self._language == "python":  # which has no top-level `await`
@@ -99,6 +102,16 @@ class Catalog:
             return await dispatch(entry.name, _bind(alias, entry.parameters, args, kwargs))
 
         return call
+
+
+def describe_files(files: Files | None) -> str:
+    """A sentence to append, which tells a model of the files that it is given."""
+    if not files:
+        return ""
+    names = [repr(name) for name in files if name != "."]
+    if len(names) > _LISTED_FILES or "." in files:  # which is a folder's whole contents
+        names = [*names[:_LISTED_FILES], "other files" if names else "files"]
+    return f" The working folder starts with {', '.join(names)}."
 
 
 def _bind(

@@ -3,15 +3,26 @@
 import asyncio
 import contextvars
 import functools
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, get_args
 
-from remote_runtime import Limits, Mode, RunResult, Runtime, SyncRuntime
+from remote_runtime import (
+    ErrorKind,
+    Files,
+    Limits,
+    Mode,
+    RunFailedError,
+    RunResult,
+    Runtime,
+    SyncRuntime,
+)
 from remote_runtime.integrations._endings import Watch
 
 Function = Callable[..., Awaitable[Any]]
+OnResult = Callable[[RunResult], object]
 
 _LANGUAGES = ("python", "typescript", "javascript", "shell")
 
@@ -26,11 +37,15 @@ class Runner:
         tenant: str | None,
         language: str = "python",
         mode: Mode = "function",
+        files: Files | None = None,
+        on_result: OnResult | None = None,
     ) -> None:
         for name, value, fits, expected in (
             ("runtime", runtime, isinstance(runtime, Runtime | SyncRuntime | None), "a runtime"),
             ("limits", limits, isinstance(limits, Limits | None), "a Limits"),
             ("tenant", tenant, isinstance(tenant, str | None), "a str"),
+            ("files", files, isinstance(files, Mapping | None), "a mapping of names to contents"),
+            ("on_result", on_result, on_result is None or callable(on_result), "a function"),
         ):
             if not fits:
                 raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
@@ -43,14 +58,32 @@ class Runner:
             "tenant": tenant,
             "language": language,
             "mode": mode,
+            "files": dict(files or {}),
         }
+        self._on_result = on_result
         self._given = runtime
         self._own = SyncRuntime() if runtime is None else None  # now, to refuse a bad setting
         self._lock = threading.Lock()
         self._holders = 0
 
     def is_like(self, other: "Runner") -> bool:
-        return self._given is other._given and self.options == other.options
+        is_alike = self.options == other.options and self._on_result == other._on_result
+        return self._given is other._given and is_alike
+
+    def limit(self, name: str) -> int:
+        """The value in force: the adapter's own, or else the runtime's."""
+        limits = self.options["limits"]
+        if limits is None or name not in limits.model_fields_set:
+            limits = (self._given or self.sync_runtime()).limits
+        return int(getattr(limits, name))
+
+    def report(self, result: RunResult) -> None:
+        """Hand a result to the application, from synchronous code."""
+        if self._on_result and inspect.isawaitable(outcome := self._on_result(result)):
+            # On another thread, since this one may be inside an event loop, as in a notebook.
+            with ThreadPoolExecutor(1, "remote-runtime-adapter") as thread:
+                context = contextvars.copy_context()
+                thread.submit(context.run, asyncio.run, _wait_for(outcome)).result()
 
     def sync_runtime(self) -> SyncRuntime:
         if isinstance(self._given, Runtime):
@@ -64,27 +97,48 @@ class Runner:
     def run(self, code: str, functions: Mapping[str, Function]) -> RunResult:
         """Run a program in a new process. Raise unless its ending is for the model."""
         watch = Watch()
-        return watch.settle(self.sync_runtime().run(code, **self._arguments(functions, watch)))
+        result = self.sync_runtime().run(code, **self._arguments(functions, watch))
+        self.report(result)
+        return self._settle(code, result, watch)
 
     async def arun(
         self, code: str, functions: Mapping[str, Function], inputs: Mapping[str, Any] | None = None
     ) -> RunResult:
         """As `run`, with the functions called on this event loop."""
         watch = Watch()
+        result = await self._arun(code, functions, inputs, watch)
+        if self._on_result and inspect.isawaitable(outcome := self._on_result(result)):
+            await outcome
+        return self._settle(code, result, watch)
+
+    def _settle(self, code: str, result: RunResult, watch: Watch) -> RunResult:
+        is_too_large = result.error and result.error.kind == ErrorKind.INPUT_LIMIT
+        may_be_the_files = is_too_large and self.options["files"]
+        if may_be_the_files and len(code.encode(errors="replace")) <= self.limit("code_bytes"):
+            raise RunFailedError(result)  # The files are too large, which no program can mend.
+        return watch.settle(result)
+
+    async def _arun(
+        self,
+        code: str,
+        functions: Mapping[str, Function],
+        inputs: Mapping[str, Any] | None,
+        watch: Watch,
+    ) -> RunResult:
         if isinstance(self._given, Runtime):
-            arguments = self._arguments(functions, watch)
-            return watch.settle(await self._given.run(code, inputs=inputs, **arguments))
+            return await self._given.run(code, inputs=inputs, **self._arguments(functions, watch))
         loop = asyncio.get_running_loop()
         functions = {name: _on_loop(function, loop) for name, function in functions.items()}
         arguments = self._arguments(functions, watch)
         run = functools.partial(self.sync_runtime().run, code, inputs=inputs, **arguments)
         ending = _on_a_thread(run)
         try:
-            return watch.settle(await asyncio.shield(ending))
+            result: RunResult = await asyncio.shield(ending)
         except asyncio.CancelledError:
             watch.signal.abort("the call was cancelled")
             await asyncio.wait([ending])
             raise
+        return result
 
     def close(self) -> None:
         """Close the runtime that this made, if any. A later run makes another."""
@@ -114,6 +168,10 @@ class Runner:
     def _arguments(self, functions: Mapping[str, Function], watch: Watch) -> dict[str, Any]:
         bindings = {name: _watched(function, watch) for name, function in functions.items()}
         return {**self.options, "bindings": bindings, "signal": watch.signal}
+
+
+async def _wait_for(outcome: Awaitable[object]) -> None:
+    await outcome
 
 
 def _watched(function: Function, watch: Watch) -> Function:

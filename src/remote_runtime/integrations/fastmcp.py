@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from remote_runtime import Limits, Mode, RunResult, Runtime, SyncRuntime
+from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, left_out
-from remote_runtime.integrations._runner import Function, Runner
+from remote_runtime.integrations._runner import Function, OnResult, Runner
 
 with needs_extra("fastmcp"):
     from fastmcp import FastMCP
@@ -39,9 +39,9 @@ _additions: ContextVar[list[ContentBlock]] = ContextVar("additions")
 class CodeSandbox:
     """Runs the programs of `CodeMode(sandbox_provider=...)`.
 
-    It adds itself to `server`: to close with it, to describe its mode, to add displays, notes and
-    `images` to replies, and to report a broken sandbox as a protocol error, which a client raises
-    and does not show to its model.
+    It adds itself to `server`: to close with it, to describe its mode and `files`, to add displays,
+    notes and `images` to replies, and to report a broken sandbox as a protocol error, which a
+    client raises and does not show to its model.
     """
 
     def __init__(
@@ -53,15 +53,17 @@ class CodeSandbox:
         tenant: str | None = None,
         mode: Mode = "function",
         images: bool = True,
+        files: Files | None = None,
+        on_result: OnResult | None = None,
     ) -> None:
         if not isinstance(images, bool):
             raise TypeError(f"images must be True or False, not {type(images).__name__}")
-        self._runner = Runner(runtime, limits, tenant, mode=mode)
+        self._runner = Runner(runtime, limits, tenant, mode=mode, files=files, on_result=on_result)
         self._has_images = images
         server.add_middleware(_ProtocolErrors())
         server.add_middleware(_Additions())
-        if mode != "function":
-            catalog = Catalog([_CALL_TOOL], "python", mode, has_images=images)
+        if mode != "function" or files:
+            catalog = Catalog([_CALL_TOOL], "python", mode, has_images=images, files=files)
             server.add_middleware(_Description(server, self, catalog.describe()))
         server.add_provider(_Lifetime(self._runner))
 
@@ -137,7 +139,7 @@ class _Additions(Middleware):
 
 
 class _Description(Middleware):
-    """Replaces `CodeMode`'s stock description, which is true only of the default mode."""
+    """Replaces `CodeMode`'s stock description, which knows of no other mode and no files."""
 
     def __init__(self, server: FastMCP[Any], sandbox: CodeSandbox, description: str) -> None:
         self._server = server

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
-from remote_runtime import Limits, Mode, RunResult, Runtime, SyncRuntime
+from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import ClosedByItsUser, Function, Runner
+from remote_runtime.integrations._runner import ClosedByItsUser, Function, OnResult, Runner
 
 with needs_extra("langchain"):
     from langchain_core.messages.tool import ToolOutputMixin
@@ -48,11 +48,13 @@ class CodeTool(ClosedByItsUser, BaseTool):
         name: str = "run_code",
         mode: Mode = "function",
         images: bool | None = None,
+        files: Files | None = None,
+        on_result: OnResult | None = None,
     ) -> None:
-        runner = Runner(runtime, limits, tenant, language, mode)
+        runner = Runner(runtime, limits, tenant, language, mode, files, on_result)
         listed = list(tools)
         has_images = wants_images(images, mode)
-        catalog = Catalog(map(_entry, listed), language, mode, has_images=has_images)
+        catalog = Catalog(map(_entry, listed), language, mode, has_images=has_images, files=files)
         by_name = {tool.name: tool for tool in listed}
         super().__init__(
             name=name,

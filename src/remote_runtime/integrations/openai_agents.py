@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from remote_runtime import Limits, Mode, RunFailedError, RunResult, Runtime, SyncRuntime
+from remote_runtime import Files, Limits, Mode, RunFailedError, RunResult, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import ClosedByItsUser, Runner
+from remote_runtime.integrations._runner import ClosedByItsUser, OnResult, Runner
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -58,8 +58,10 @@ class CodeTool(ClosedByItsUser, FunctionTool):
         name: str = "run_code",
         mode: Mode = "function",
         images: bool | None = None,
+        files: Files | None = None,
+        on_result: OnResult | None = None,
     ) -> None:
-        self._runner = Runner(runtime, limits, tenant, language, mode)
+        self._runner = Runner(runtime, limits, tenant, language, mode, files, on_result)
         self._has_images = wants_images(images, mode)
         listed = list(map(_checked, tools))
         self._catalog = Catalog(
@@ -70,6 +72,7 @@ class CodeTool(ClosedByItsUser, FunctionTool):
             language,
             mode,
             has_images=self._has_images,
+            files=files,
         )
         self._tools = {tool.name: tool for tool in listed}
         super().__init__(name, self._catalog.describe(), PARAMETERS, self._invoke)

@@ -9,12 +9,12 @@ from typing import Any, Self
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from remote_runtime import Limits, Mode, Runtime, SyncRuntime
+from remote_runtime import Files, Limits, Mode, Runtime, SyncRuntime
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import Runner
+from remote_runtime.integrations._runner import OnResult, Runner
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryImage, RunContext, ToolDefinition, ToolDenied, ToolReturn
@@ -64,13 +64,23 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
     name: str = "run_code"
     mode: Mode = "function"
     images: bool | None = None
+    files: Files | None = field(default=None, repr=False)
+    on_result: OnResult | None = None
     # A field, so that the copies that the framework makes for each run share it.
     _runner: Runner = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         if not isinstance(self.wrapped, AbstractToolset):
             raise TypeError("wrap a toolset, such as FunctionToolset([...])")
-        runner = Runner(self.runtime, self.limits, self.tenant, self.language, self.mode)
+        runner = Runner(
+            self.runtime,
+            self.limits,
+            self.tenant,
+            self.language,
+            self.mode,
+            self.files,
+            self.on_result,
+        )
         wants_images(self.images, self.mode)  # to refuse a bad one now
         if self._runner is None or not self._runner.is_like(runner):
             self._runner = runner
@@ -103,6 +113,7 @@ class CodeToolset(WrapperToolset[AgentDepsT]):
             self.language,
             self.mode,
             has_images=has_images,
+            files=self.files,
         )
         definition = ToolDefinition(
             name=self.name,

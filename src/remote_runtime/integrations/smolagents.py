@@ -8,6 +8,7 @@ from typing import Any
 
 from remote_runtime import (
     ErrorKind,
+    Files,
     Limits,
     Mode,
     RunFailedError,
@@ -15,10 +16,14 @@ from remote_runtime import (
     SyncRuntime,
     SyncSession,
 )
+from remote_runtime.integrations._catalog import describe_files
 from remote_runtime.integrations._endings import CallError, Watch, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import Image, images_of, left_out
-from remote_runtime.integrations._runner import Runner
+from remote_runtime.integrations._runner import OnResult, Runner
+from remote_runtime.integrations._typed_values import PROGRAM, installation
+from remote_runtime.integrations._typed_values.packing import pack
+from remote_runtime.integrations._typed_values.unpacking import unpack_each
 
 with needs_extra("smolagents"):
     import PIL.Image
@@ -29,12 +34,8 @@ with needs_extra("smolagents"):
 __all__ = ["CodeExecutor"]
 
 _HOST = "_agent_tools"
-# `SystemExit` passes `except Exception`, and with status 0 it is a success.
-_FINAL_ANSWER = f"""
-def final_answer(*args, **kwargs):
-    {_HOST}["final_answer"](*args, **kwargs)
-    raise SystemExit(0)
-"""
+# The application's limit on code is meant for the model's programs.
+_PREPARATION_LIMITS = Limits(code_bytes=2**20)
 _INSTRUCTIONS = {
     "function": "The value of the last expression of your code is its output.",
     "notebook": "Your code runs as a notebook cell: its last expression is displayed as its "
@@ -52,6 +53,9 @@ class CodeExecutor(PythonExecutor):
 
     Each `agent.run` starts a new session, unless `keep_state` is set. Give the agent
     `instructions`, so that its model knows the mode, and `show_images` as a step callback.
+
+    A value that can be converted to plain data is converted, so a data frame becomes a list of
+    records. With `keep_types` it crosses as itself, as images and series always do.
     """
 
     def __init__(
@@ -62,14 +66,19 @@ class CodeExecutor(PythonExecutor):
         tenant: str | None = None,
         keep_state: bool = False,
         mode: Mode = "function",
+        files: Files | None = None,
+        on_result: OnResult | None = None,
+        keep_types: bool = False,
     ) -> None:
-        self._runner = Runner(runtime, limits, tenant, mode=mode)
+        self._runner = Runner(runtime, limits, tenant, mode=mode, files=files, on_result=on_result)
+        self._keep_types = bool(keep_types)
         self._mode = mode
         self._runner.sync_runtime()  # which refuses a `Runtime`
         self._keep_state = keep_state
         self._session: SyncSession | None = None
         self._tools: dict[str, Callable[..., Any]] = {}
         self._variables: dict[str, Any] = {}
+        self._agents_variables: dict[str, Any] = {}
         self._are_variables_sent = False
         self._logs = ""
         self._images: tuple[list[Image], str] = [], ""
@@ -77,8 +86,8 @@ class CodeExecutor(PythonExecutor):
 
     @property
     def instructions(self) -> str:
-        """What becomes of the last expression in this mode, for `CodeAgent(instructions=...)`."""
-        return _INSTRUCTIONS[self._mode]
+        """What a model should know of the mode and the files, for `CodeAgent(instructions=...)`."""
+        return _INSTRUCTIONS[self._mode] + describe_files(self._runner.options["files"])
 
     @property
     def state(self) -> dict[str, Any]:
@@ -95,6 +104,7 @@ class CodeExecutor(PythonExecutor):
         if not self._keep_state:
             self._close_session()
         self._variables, self._are_variables_sent = dict(variables), False
+        self._agents_variables = variables
 
     def send_tools(self, tools: dict[str, Any]) -> None:
         for name in tools:
@@ -104,24 +114,30 @@ class CodeExecutor(PythonExecutor):
 
     def __call__(self, code_action: str) -> CodeOutput:
         self._logs, self._images, self._failure = "", ([], ""), None
-        step = _Step(self._tools)
         try:
-            session, note = self._prepare(step)
+            step = _Step(self._tools, self._keep_types, self._runner.limit("decoded_bytes"))
+            session, preparation = self._prepare(step)
             result = step.run(session, code_action)
+            if result.state_lost:
+                self._are_variables_sent = False
+            self._runner.report(_with_news_of(preparation, result))
+            step.watch.settle(result)
         except Exception as error:
             self._failure = error
             raise
-        if result.state_lost:
-            self._are_variables_sent = False
-        self._images = images_of(result)
+        self._images, note = images_of(result), preparation.state_note
         output, shown = result.value, [each for each in result.outputs if each.is_result]
-        if result.ok and output is None and shown and self._mode == "notebook":
+        # The stock executor takes any last expression, such as NaN, and the model reads only text.
+        is_only_shown = bool(
+            shown and result.error and result.error.kind == ErrorKind.INVALID_OUTPUT
+        )
+        if is_only_shown or (result.ok and output is None and shown and self._mode == "notebook"):
             output = RunResult(outputs=shown).to_text(sys.maxsize)
         elif not (result.error and result.error.kind in _REFUSALS):
             shown = []  # it belongs among the logs
         logs = truncate_content(_transcript(result, skips_result=bool(shown)))
         self._logs = f"{note}\n{logs}" if note else logs
-        if not (result.ok or step.answers):
+        if not (result.ok or is_only_shown or step.answers):
             ending = result.model_copy(update={"logs": [], "outputs": shown})
             raise InterpreterError(ending.to_text())
         self._add_lines([f"Note: {text}" for text in result.notes])
@@ -150,30 +166,86 @@ class CodeExecutor(PythonExecutor):
             self._logs += "\n"
         self._logs += "".join(f"{line}\n" for line in lines)
 
-    def _prepare(self, step: "_Step") -> tuple[SyncSession, str | None]:
-        """Define the tools and variables in a run of their own, so that line numbers hold.
-
-        The agent's prompt has the tools' own names, and a binding cannot have some (`delete`).
-        """
+    def _prepare(self, step: "_Step") -> tuple[SyncSession, RunResult]:
+        """Define the tools and variables in a run of their own, so that line numbers hold."""
         if self._session is None:
-            self._session = self._runner.sync_runtime().session(**self._runner.options)
+            runtime = self._runner.sync_runtime()
+            self._session = runtime.session(**self._runner.options, keep_figures=True)
             self._are_variables_sent = False
-        code = "".join(f"{name} = {_HOST}[{name!r}]\n" for name in self._tools)
-        code += _FINAL_ANSWER * ("final_answer" in self._tools)
-        inputs = None if self._are_variables_sent else self._variables
-        first = result = step.run(self._session, code, inputs)
-        if first.state_lost:
-            result = step.run(self._session, code, self._variables)
-        if not result.ok:  # no fault of the step that is about to run
-            self._close_session()
-            raise RunFailedError(result)
+        session = self._session
+        if self._are_variables_sent:
+            first = step.watch.settle(step.prepare(session, self._tool_definitions()))
+            if not first.state_lost:
+                if not first.ok:  # no fault of the step that is about to run
+                    self._close_session()
+                return session, first.raise_for_error()
+            self._are_variables_sent = False
+            self._send_variables(step, session)
+        else:
+            first = self._send_variables(step, session)
         self._are_variables_sent = True
-        return self._session, first.state_note
+        return session, first
+
+    def _tool_definitions(self) -> str:
+        """The prompt has the tools' own names, and a binding cannot have some (`delete`)."""
+        lines = []
+        for name in self._tools:
+            wrapper = "final_answer" if name == "final_answer" else "tool"
+            lines.append(f"{name} = {PROGRAM}.{wrapper}({_HOST}[{name!r}], {self._keep_types})\n")
+        return "".join(lines)
+
+    def _send_variables(self, step: "_Step", session: SyncSession) -> RunResult:
+        try:
+            return self._define(step, session, self._variables)
+        except (TypeError, ValueError, RunFailedError) as error:
+            if is_infrastructure(error) or not self._can_define(step, session, {}):
+                self._close_session()
+                raise
+            # The agent keeps every run's `additional_args`, so one that is left there would fail
+            # all its later runs. If none fails alone, they are too large together.
+            pairs = self._variables.items()
+            bad = [name for name, one in pairs if not self._can_define(step, session, {name: one})]
+            for name in bad or list(self._variables):
+                del self._variables[name]
+                self._agents_variables.pop(name, None)
+            raise
+
+    def _can_define(self, step: "_Step", session: SyncSession, variables: dict[str, Any]) -> bool:
+        try:
+            self._define(step, session, variables)
+        except (TypeError, ValueError, RunFailedError) as error:
+            if is_infrastructure(error):
+                raise
+            return False
+        return True
+
+    def _define(self, step: "_Step", session: SyncSession, variables: dict[str, Any]) -> RunResult:
+        """Set up all that a new interpreter needs. A failure is no fault of the model's."""
+        inputs = {}
+        for name, value in variables.items():
+            try:
+                inputs[name] = pack(value, self._keep_types)
+            except Exception as error:
+                raise ValueError(f"the variable {name!r} cannot be carried: {error}") from error
+        packed = [name for name, value in variables.items() if inputs[name] is not value]
+        code = f"{installation()}{PROGRAM}.restore({packed!r})\n{self._tool_definitions()}"
+        return step.prepare(session, code, inputs).raise_for_error()
 
     def _close_session(self) -> None:
         session, self._session = self._session, None
         if session is not None:
             session.close()
+
+
+def _with_news_of(preparation: RunResult, result: RunResult) -> RunResult:
+    """The application sees only steps, but the run before one is the first to learn these."""
+    news = {
+        "skipped_files": preparation.skipped_files | result.skipped_files,
+        "state_lost": preparation.state_lost or result.state_lost,
+        "files_lost": preparation.files_lost or result.files_lost,
+        "state_note": result.state_note or preparation.state_note,
+    }
+    return result.model_copy(update=news)
 
 
 def _transcript(result: RunResult, *, skips_result: bool) -> str:
@@ -200,32 +272,46 @@ def _decode(image: Image) -> PIL.Image.Image | None:
 
 
 class _Step:
-    def __init__(self, tools: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(
+        self, tools: Mapping[str, Callable[..., Any]], keep_types: bool, decoded_bytes: int
+    ) -> None:
         self.answers: list[Any] = []
         """Kept on the host, so that not even a bare `except` can take an answer back."""
-        self._watch = Watch()
+        self.watch = Watch()
+        self._keep_types = keep_types
+        self._decoded_bytes = decoded_bytes
         self._functions = {name: self._function(name, tool) for name, tool in tools.items()}
 
-    def run(
+    def run(self, session: SyncSession, code: str, **options: Any) -> RunResult:
+        bindings = {_HOST: self._functions}
+        return session.run(code, bindings=bindings, signal=self.watch.signal, **options)
+
+    def prepare(
         self, session: SyncSession, code: str, inputs: Mapping[str, Any] | None = None
     ) -> RunResult:
-        bindings, signal = {_HOST: self._functions}, self._watch.signal
-        result = session.run(code, bindings=bindings, inputs=inputs, signal=signal)
-        return self._watch.settle(result)
+        return self.run(session, code, inputs=inputs, limits=_PREPARATION_LIMITS)
+
+    def _unpack(self, arguments: list[Any]) -> list[Any]:
+        try:
+            return unpack_each(arguments, self._decoded_bytes)
+        except ValueError as error:
+            raise CallError(f"an argument cannot be carried: {error}") from error
 
     def _function(self, name: str, tool: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self._watch.call():
+            with self.watch.call():
                 if self.answers:
                     raise CallError("the final answer has been given")
+                values = self._unpack([*args, *kwargs.values()])
+                named = dict(zip(kwargs, values[len(args) :], strict=True))
                 try:
-                    value = tool(*args, **kwargs)
+                    value = tool(*values[: len(args)], **named)
+                    if name != "final_answer":
+                        return pack(value, self._keep_types)
                 except Exception as error:
                     if is_infrastructure(error):
                         raise
                     raise CallError(f"{type(error).__name__}: {error}") from error
-                if name != "final_answer":
-                    return value
                 self.answers.append(value)
                 return None
 
