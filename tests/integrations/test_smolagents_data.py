@@ -83,7 +83,7 @@ def test_a_figure_stays_open_between_steps():
     results = []
     programs = [
         "import io, matplotlib\nmatplotlib.use('agg')\nimport matplotlib.pyplot as plt\n"
-        "plt.figure(figsize=(1, 1))\nlines = plt.plot([1, 2], color='red')",
+        "plt.figure(figsize=(1, 1))\nplt.axis('off')\nlines = plt.plot([1, 2], color='red')",
         "file = io.BytesIO()\nplt.savefig(file)",
         "count = len(plt.gca().lines)\nplt.close()\nfinal_answer([count, file.getvalue()])",
     ]
