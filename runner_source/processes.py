@@ -54,6 +54,15 @@ def tree(root: int, *, adopts: bool) -> list[Process]:
     return _walk(roots, table.get, lambda parent: by_parent.get(parent.pid, []))
 
 
+def apart_from(pids: Iterable[int], listed: list[Process]) -> list[Process]:
+    """Leave these processes, and their descendants, out of what `tree` gave."""
+    left_out = set(pids)
+    for process in listed:
+        if process.parent in left_out:
+            left_out.add(process.pid)
+    return [process for process in listed if process.pid not in left_out]
+
+
 def children(pid: int) -> list[int]:
     if not _LISTS_CHILDREN:
         return [process.pid for process in _all_processes() if process.parent == pid]

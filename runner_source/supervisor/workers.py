@@ -168,13 +168,8 @@ class Worker:
             await asyncio.sleep(0.002)
 
     def _new_processes(self) -> list[int]:
-        earlier, new = set(self.earlier_jobs), []
-        for process in self._own_processes():  # parents first
-            if process.pid in earlier or process.parent in earlier:
-                earlier.add(process.pid)
-            elif process.alive and process.pid != self.pid:
-                new.append(process.pid)
-        return new
+        new = processes.apart_from(self.earlier_jobs, self._own_processes())
+        return [process.pid for process in new if process.alive and process.pid != self.pid]
 
     def park_soon(self) -> None:
         def begin() -> None:

@@ -183,10 +183,13 @@ def test_misuse_is_refused_at_construction(monkeypatch):
 
 
 def test_a_missing_extra_says_what_to_install():
-    modules = ["smolagents", "pydantic_ai", "langchain", "openai_agents", "fastmcp"]
+    modules = ["smolagents", "pydantic_ai", "langchain", "openai_agents", "fastmcp", "deepagents"]
+    extras = [module.replace("_", "-") for module in modules] + ["pydantic-ai", "openai-agents"]
+    modules += ["pydantic_ai_workspace", "openai_agents_sandbox"]
     program = f"""
 import importlib, sys
 sys.modules |= dict.fromkeys(["smolagents", "pydantic_ai", "langchain_core", "agents", "fastmcp"])
+sys.modules["deepagents"] = None
 for module in {modules}:
     try:
         importlib.import_module("remote_runtime.integrations." + module)
@@ -194,5 +197,5 @@ for module in {modules}:
         print(str(error).rpartition(": ")[2])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).splitlines() == [
-        f"pip install 'remote-runtime[{module.replace('_', '-')}]'" for module in modules
+        f"pip install 'remote-runtime[{extra}]'" for extra in extras
     ]

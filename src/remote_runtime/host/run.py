@@ -19,9 +19,10 @@ from remote_runtime.host.admission import Admission, QueueEntry
 from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.calls import HostCalls
 from remote_runtime.host.connection import Connection
-from remote_runtime.host.feed import Feed, as_output
+from remote_runtime.host.feed import Feed
 from remote_runtime.host.pool import Slot
 from remote_runtime.host.request import Request
+from remote_runtime.host.result import notes_on_source, result_of, usage_of
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import DIED_BETWEEN_STEPS, Loss, SessionState
 from remote_runtime.languages import typescript
@@ -34,9 +35,8 @@ from remote_runtime.protocol.messages import (
     message_pieces,
     uncalled_functions_note,
 )
-from remote_runtime.protocol.skipped import merged
-from remote_runtime.protocol.values import encode_pieces, well_formed
-from remote_runtime.results import LogEntry, RunError, RunResult, Usage
+from remote_runtime.protocol.values import encode_pieces
+from remote_runtime.results import RunResult
 
 if TYPE_CHECKING:
     from remote_runtime.host.engine import Engine
@@ -45,7 +45,6 @@ _Compiled = TypeVar("_Compiled")
 
 _SANDBOXES_TRIED = 3
 _LOOK_AGAIN_SECONDS = 1
-_CHAT_FOLDER = "/mnt/data"  # where the best-known chat product keeps files, so models use it
 
 # Host functions inherit this, so a run that one of them starts can tell that it is nested. It is
 # weak because timers inherit it too, and the event loop keeps even cancelled ones for long.
@@ -105,7 +104,15 @@ class Run:
             outcome.fail(error.failure)
         if self._feed is not None:
             await self._feed.close(hurry=self._stopped)
-        return self._result(outcome)
+        return result_of(
+            outcome,
+            self._attempt,
+            self._uploads,
+            source_notes=notes_on_source(self.request, self._engine.settings.read_only),
+            loss=self.loss,
+            state_notes=self._state_notes,
+            usage=usage_of(outcome, self._attempt, self._sandbox, self._engine.provider.name),
+        )
 
     # Waiting.
 
@@ -334,69 +341,6 @@ class Run:
         files, messages = [*chain(*uploads.files)], [*chain(*uploads.inputs), *last]
         await attempt.carry_out(start, files, messages, engine.settings.setup_seconds)
         return attempt.outcome
-
-    # The result.
-
-    def _result(self, outcome: HostRun) -> RunResult:
-        sandbox, attempt, ending = self._sandbox, self._attempt, outcome.ending
-        assert ending is not None
-        return RunResult(
-            value=ending.value,
-            error=self._error(ending.failure, outcome.may_have_run),
-            logs=[LogEntry(stream=stream, text=text) for stream, text in outcome.logs],
-            exit_code=ending.exit_code,
-            calls=attempt.call_records if attempt else [],
-            files=outcome.returned.files,
-            file_modes=outcome.returned.file_modes,
-            links=outcome.returned.links,
-            deleted_files=sorted(outcome.returned.deleted),
-            images=outcome.returned.images,
-            outputs=list(map(as_output, outcome.displays.all)),
-            notes=self._notes(outcome),
-            skipped_files=merged(self._uploads.skipped_files, outcome.returned.skipped.as_dict()),
-            state_lost=self.loss is not None,
-            files_lost=self.loss is not None and self.loss.includes_files,
-            state_note=well_formed(" ".join(self._state_notes)) or None,
-            usage=Usage(
-                wall_seconds=attempt.wall_seconds if attempt else 0,
-                cpu_seconds=outcome.end.cpu_seconds if outcome.end else None,
-                peak_memory_bytes=outcome.end.peak_memory_bytes if outcome.end else None,
-                provider=self._engine.provider.name,
-                sandbox_id=sandbox.id if sandbox else None,
-                isolation=sandbox.isolation if sandbox else (),
-            ),
-        )
-
-    def _notes(self, outcome: HostRun) -> list[str]:
-        notes = [*self.request.notes, *self._uploads.notes, *outcome.notes.as_list()]
-        if outcome.idle_note and outcome.did_nothing:
-            notes.append(outcome.idle_note)
-        if (
-            _CHAT_FOLDER in self.request.code
-            and _CHAT_FOLDER not in self._engine.settings.read_only
-        ):
-            notes.append(
-                f"{_CHAT_FOLDER} is not the working folder here. Read and write files by relative "
-                "names instead, such as `report.csv`."
-            )
-        return notes
-
-    def _error(self, failure: Failure | None, may_have_run: bool) -> RunError | None:
-        if self._attempt is not None and (problem := self._attempt.cleanup_problem) is not None:
-            message = f"the run's processes could not be confirmed stopped: {problem}"
-            if failure is not None:
-                message = f"{failure.message}. After that, {message}"
-            traceback = failure.traceback if failure else None
-            failure = Failure(ErrorKind.WORKER_EXIT, Phase.CLEANUP, message, traceback)
-        if failure is None:
-            return None
-        return RunError(
-            kind=failure.kind,
-            phase=failure.phase,
-            message=well_formed(failure.message),
-            traceback=failure.traceback,
-            may_have_run=may_have_run,
-        )
 
 
 def _overloaded(why: str) -> _NotSentError:

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from remote_runtime.host.given_folder import BAD_KIND, Entry, Folder, walk
 from remote_runtime.limits import Limits
 from remote_runtime.protocol.messages import MessageKind, message_pieces
-from remote_runtime.protocol.names import MAX_GIVEN_FILES, is_file_name
+from remote_runtime.protocol.names import MAX_FILES, MAX_GIVEN_FILES, is_file_name
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import encode_pieces
@@ -42,6 +42,10 @@ class InputFiles:
         self._is_folder: dict[str, bool] = {}
         self._sizes: list[tuple[str, int]] = []
         self._links: list[tuple[str, str]] = []
+        if files and len(files) > MAX_FILES:
+            raise OverLimitError(
+                f"over {MAX_FILES} files are named; give their folder, or an archive"
+            )
         try:
             for name, source in (files or {}).items():
                 self._add(name, source)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import dropwhile
 
 MAX_FILES = 10_000
-"""Files that one run may give back."""
+"""Files that one run may be given one by one, and that it may give back."""
 MAX_GIVEN_FILES = 200_000
 """Files, folders and links that one run may be given, and names that it may report as deleted."""
 
