@@ -175,6 +175,7 @@ class Background:
             await worker.park()
             worker.resume()
             worker.look()
+            worker.forget_use_by_children()
             self._meter_afresh(worker)
             self._notes[f"The {worker.language} background jobs were ended: {reason}."] = None
         elif limit != "disk_bytes" or worker in self._warned:

@@ -25,11 +25,8 @@ class Exchange:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._known = KnownFiles(spill_folder=os.path.dirname(os.path.dirname(folder)))
-        self._listing: Listing | None = None
-        self._written: list[Entry] = []
-        """What the host wrote while a listing was under way on another thread."""
-        self._removed: set[str] = set()
-        """What the host itself has removed since the last listing."""
+        self._removed: dict[str, set[str]] = {}
+        """What the host has removed since the last listing, with what it then wrote there."""
 
     def store(self, name: str, data: bytes | None, mode: int, link: str | None = None) -> None:
         """Write a file or a link, or else make a folder. A link in its place is replaced."""
@@ -61,14 +58,12 @@ class Exchange:
 
     def remember(self, entry: Entry) -> None:
         """The host has written this, so it need not be told of it."""
-        self._removed.discard(entry.prefix + entry.name)
-        if self._listing is None:
-            self._known.add(entry)
-        else:
-            self._written.append(entry)
+        self._known.add(entry)
+        for written in self._removals_of(name := entry.prefix + entry.name):
+            written.add(name)
 
     def forget(self, name: str) -> None:
-        self._removed.add(name)
+        self._removed[name] = set()
 
     def remove_script(self) -> None:
         with (
@@ -92,15 +87,11 @@ class Exchange:
             return False
 
     def begin_listing(self, patterns: list[str] | None) -> Listing:
-        self._listing = Listing(self._folder, self._known, patterns)
-        return self._listing
+        return Listing(self._folder, self._known, patterns)
 
     def end_listing(self, listing: Listing) -> None:
         self._known.close()
-        self._known, self._listing = listing.known, None
-        self._removed.clear()
-        while self._written:
-            self.remember(self._written.pop())
+        self._known, self._removed = listing.known, {}
 
     def collect(self, listing: Listing, max_file_bytes: int, max_bytes: int) -> Iterator[bytes]:
         """Yield messages for what has changed. The smallest files get the room."""
@@ -125,8 +116,11 @@ class Exchange:
         yield from _in_batches(MessageKind.SKIPPED, skipped.as_dict().items())
 
     def _was_removed(self, name: str) -> bool:
+        return any(name not in written for written in self._removals_of(name))
+
+    def _removals_of(self, name: str) -> list[set[str]]:
         paths = accumulate(name.split("/"), lambda folder, part: f"{folder}/{part}")
-        return not self._removed.isdisjoint(paths)
+        return [self._removed[path] for path in paths if path in self._removed]
 
     def _read(self, name: str, size: int) -> dict[str, object]:
         *parents, leaf = name.split("/")

@@ -46,7 +46,7 @@ class FileRequest:
                 pieces.append(data)
             await self._write(join(pieces))
         elif operation == "remove":
-            await self._remove()
+            await self._in_turn(self._take_away, self._folder.exchange.forget)
         else:
             await channel.write(
                 await self._in_turn(self._read if operation == "read" else self._list)
@@ -92,8 +92,7 @@ class FileRequest:
         most_bytes = len(data) + folders.ENTRY_BYTES * (1 + self._request.path.count("/"))
         if folder.size_bytes + most_bytes > self._room_bytes:
             await folder.measure()
-        entry = await self._in_turn(lambda: self._replace(data, most_bytes))
-        folder.exchange.remember(entry)
+        await self._in_turn(lambda: self._replace(data, most_bytes), folder.exchange.remember)
 
     def _replace(self, data: bytes, most_bytes: int) -> Entry:
         """A reader sees the old contents or the new, and a failure leaves the old."""
@@ -114,9 +113,6 @@ class FileRequest:
                     os.unlink(draft, dir_fd=folder)
             self._folder.size_bytes += most_bytes - freed_bytes
             return self._folder.exchange.settled(prefix, folder, name)
-
-    async def _remove(self) -> None:
-        self._folder.exchange.forget(await self._in_turn(self._take_away))
 
     def _take_away(self) -> str:
         """It is moved out of every program's reach first, and only then taken apart."""
@@ -141,15 +137,21 @@ class FileRequest:
             folder.work, folder.aliases, path, follows_last=follows_last, creates=creates
         )
 
-    async def _in_turn(self, work: Callable[[], _Result]) -> _Result:
+    async def _in_turn(
+        self, work: Callable[[], _Result], record: Callable[[_Result], object] = bool
+    ) -> _Result:
+        """`record` is given the result on the event loop, before the turn is over."""
+
         async def take_turn() -> _Result:
             async with self._workspace.file_turn:
                 if self._workspace.is_closed:
                     raise OSError(errno.ECONNABORTED, "the session's folder is gone")
                 try:
-                    return await asyncio.get_running_loop().run_in_executor(None, work)
+                    result = await asyncio.get_running_loop().run_in_executor(None, work)
                 except UnicodeError:
                     raise OSError(errno.EILSEQ, "the name is not valid text") from None
+                record(result)
+                return result
 
         # A thread cannot be cancelled, so it keeps the turn even if the request is.
         turn = asyncio.ensure_future(take_turn())

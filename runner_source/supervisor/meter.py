@@ -34,10 +34,13 @@ class Meter:
         own_disk_bytes: int,
         exceed: Callable[[str], None],
         neighbours: Callable[[], list[Worker]],
+        *,
+        is_between_steps: bool = False,
     ) -> None:
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
         self._exceed = exceed
+        self._is_between_steps = is_between_steps
         self._neighbours = neighbours
         self._worker = worker
         self._limits = limits
@@ -153,11 +156,10 @@ class Meter:
         self._check("cpu_seconds", self.cpu_seconds)
 
     def _check_shared(self, limit: str, used: int) -> None:
-        """If a neighbour that is running holds more, it is that one's meter which objects."""
-        neighbours = self._neighbours()
-        running = (each.latest_use[limit] for each in neighbours if each.goes_on)
-        if used >= max(running, default=0):
-            used += sum(each.latest_use[limit] for each in neighbours)
+        """Between steps every interpreter has a meter, and it is the largest one's that objects."""
+        others = [each.latest_use[limit] for each in self._neighbours()]
+        if not self._is_between_steps or used >= max(others, default=0):
+            used += sum(others)
         self._check(limit, used)
 
     def _check(self, limit: str, used: float) -> None:

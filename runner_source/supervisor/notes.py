@@ -28,6 +28,9 @@ ON_CLOSED_LOOPBACK = (
     "A socket was refused, even for 127.0.0.1. This sandbox cannot give a session a network of its "
     "own, and from its loopback a program could reach the provider's daemon or other machines."
 )
+ON_BLOCKED_START = (
+    "The run could not start, because work in the background blocked its interpreter."
+)
 ON_LOST_JOBS = "The background jobs of this run's language were ended with its process."
 
 

@@ -9,10 +9,10 @@ in the background. Its folder stays even if the worker does not.
 from __future__ import annotations
 
 import asyncio
-import math
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from functools import partial
 
 from remote_runtime.protocol import events
@@ -36,6 +36,7 @@ _DISK_LOOK_SECONDS = 0.05
 _REST_PER_LOOK = 5  # rest this many times as long as a look took, so that looking stays cheap
 _INTERRUPT_SECONDS = 1
 _INTERRUPTS = 10
+_START_SECONDS = 10  # time for large inputs to arrive, however short the wall limit
 # The shares of `output_bytes` that background output may take before, during and after a step.
 _BACKLOG_SHARE, _LIVE_SHARE = 1 / 8, 1 / 2
 
@@ -95,7 +96,8 @@ class Run(SupervisedRun):
         if self.start.is_script:
             folder.exchange.remove_script()
         if is_clean and self.has_started and (self.stop is None or self.stop.return_files):
-            await folder.send_changes(partial(self.lane.send, FrameType.FILES), self.start)
+            async with self._workspace.file_turn if self._workspace else AsyncExitStack():
+                await folder.send_changes(partial(self.lane.send, FrameType.FILES), self.start)
             self._note(folder.stray_files.note() if self.start.return_files != [] else None)
         is_folder_kept = is_kept or (is_clean and await self._may_keep_folder_alone())
         if not is_folder_kept:
@@ -194,7 +196,12 @@ class Run(SupervisedRun):
             self._take_over_from(self._background)
         self._forwarder.open()
         # Work in the background can keep the program from starting, and must not go unwatched.
-        await (self._watch(is_settled, math.inf) if self._background else self._until(is_settled))
+        seconds = max(self.start.limits["wall_seconds"], _START_SECONDS)
+        if self._background is None:
+            await self._until(is_settled)
+        elif not await self._watch(is_settled, seconds):
+            self._note(notes.ON_BLOCKED_START)
+            self.exceed("wall_seconds")
         was_sent = self.stop is None or self.stop.program_was_sent
         if was_sent and self.may_keep_interpreter and not self.has_started:
             # The program is about to start, and only then can it be interrupted.
@@ -211,13 +218,14 @@ class Run(SupervisedRun):
         if self._background is not None:
             if was_stopped:
                 await worker.end_new_processes()
+                worker.forget_use_by_children()
         # With no children to kill and no files to read, the result need not wait for the worker to
         # stop. If the next step comes first, as it does in a loop, it never has to.
         elif worker.was_alone and worker.folder.exchange.is_untouched():
             worker.park_soon()
         else:
             await worker.park()
-            worker.latest_use["processes"] = 0
+            worker.forget_use_by_children()
         if worker.is_ready:
             self._meter.observe_disk(await worker.folder.measure())
             await worker.holdings.let_go_of_leftovers(worker.last_tree)

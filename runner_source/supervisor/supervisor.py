@@ -62,7 +62,7 @@ class Supervisor(SupervisorCore):
             rejected.folder_kept = workspace is not None
             self.wire.send(rejected, run_id)
             return
-        worker.language, worker.goes_on = start.language, start.background_limits is not None
+        worker.language = start.language
         if start.session is not None:
             workspace = self._sessions[start.session] = workspace or Workspace(worker.folder)
             workspace.interpreters[start.language] = worker
@@ -96,8 +96,12 @@ class Supervisor(SupervisorCore):
 
     def _new_background(self, workspace: Workspace, limits: dict[str, Any]) -> Background:
         def new_meter(worker: Worker, exceed: Callable[[str], None]) -> Meter:
-            neighbours = partial(workspace.others, worker)
-            return Meter(worker, limits, own_bytes(self._walls), exceed, neighbours)
+            def neighbours() -> list[Worker]:
+                """While a step is going, the total is for that step's own limits to judge."""
+                return [] if workspace.step_turn.locked() else workspace.others(worker)
+
+            free_bytes = own_bytes(self._walls)
+            return Meter(worker, limits, free_bytes, exceed, neighbours, is_between_steps=True)
 
         background = Background(workspace.folder, new_meter)
         self._in_background(background.watch())

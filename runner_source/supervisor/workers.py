@@ -61,8 +61,6 @@ class Worker:
     ) -> None:
         self.kind = kind
         self.language = "python"
-        self.goes_on = False
-        """Its session lets it run between steps, so it is metered then too."""
         self.namespaces: list[int] = []
         """Handles on the network that it has made for its session."""
         self.broker: Broker | None = None
@@ -147,6 +145,12 @@ class Worker:
         if self.kind.has_reaper and self.last_tree:
             self.last_tree[0] = self.last_tree[0]._replace(alive=False, threads=0)
         return self.last_tree
+
+    def forget_use_by_children(self) -> None:
+        """They have been ended. Any that are left will be counted at its next look."""
+        own_bytes = sum(each.resident_bytes for each in self.last_tree if each.pid == self.pid)
+        memory_bytes = min(self.latest_use["memory_bytes"], own_bytes + self.holdings.memory_bytes)
+        self.latest_use = {"memory_bytes": memory_bytes, "processes": 0}
 
     def _own_processes(self) -> list[processes.Process]:
         return processes.tree(self.top_pid, adopts=self._adopts_orphans)[self.kind.has_reaper :]

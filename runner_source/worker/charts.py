@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
@@ -60,18 +61,19 @@ class Charts:
         # Plain functions, since pyplot sets attributes on its `show`.
         pyplot.show = lambda *args, **kwargs: self._show_all()
         pyplot.Figure.show = lambda figure, *args, **kwargs: self._show(figure)
-        save = pyplot.savefig
+        save = pyplot.Figure.savefig
 
         @wraps(save)
-        def save_and_check(*args: object, **kwargs: object) -> object:
-            if self._has_closed_a_figure and not pyplot.get_fignums():
+        def save_and_check(figure: Any, fname: object, *args: object, **kwargs: object) -> object:
+            is_a_file = isinstance(fname, (str, os.PathLike))
+            if self._has_closed_a_figure and is_a_file and _is_blank(figure):
                 self._note(
                     "`savefig` wrote a blank image, because a figure is closed once it is shown "
                     "or its run ends. Save it before `show`, in the run that draws it."
                 )
-            return save(*args, **kwargs)
+            return save(figure, fname, *args, **kwargs)
 
-        pyplot.savefig = save_and_check
+        pyplot.Figure.savefig = save_and_check
 
     def _watch_glyphs(self, helpers: Any) -> None:
         """The warning alone would not do, since so many programs turn warnings off."""
@@ -113,3 +115,9 @@ class Charts:
             if not self.are_kept and (pyplot := sys.modules.get(_PYPLOT)):
                 pyplot.close(figure)
                 self._has_closed_a_figure = True
+
+
+def _is_blank(figure: Any) -> bool:
+    """It has nothing but titles and labels."""
+    has_content = any(axes.has_data() or axes.texts or axes.tables for axes in figure.axes)
+    return not (has_content or figure.images or figure.patches or figure.lines)

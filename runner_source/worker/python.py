@@ -55,7 +55,11 @@ class Python:
     @property
     def background_loop(self) -> asyncio.AbstractEventLoop | None:
         """The event loop whose tasks are to go on between steps."""
-        return idle_loop() if self._is_background else None
+        if not self._is_background:
+            return None
+        if idle_loop() is None and self._loop is not None and not self._loop.is_running():
+            asyncio.set_event_loop(self._loop)  # `asyncio.run` leaves none set.
+        return idle_loop()
 
     def run(self, program: Program, inputs: dict[str, Any], path: str) -> LastMessage:
         deadline = time.monotonic() + program.wall_seconds

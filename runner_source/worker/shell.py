@@ -45,8 +45,8 @@ class Shell:
             return failure(kind="exception", message=f"the shell could not be started: {error}")
         if program.in_session and not self._state.take_in():
             self._link.note(
-                "The shell was killed, or replaced by `exec`, or its EXIT trap was, so this run's "
-                "variables, functions and `cd` were not kept."
+                "This run's variables, functions and `cd` were not kept. The shell was killed or "
+                "replaced by `exec`, or it exited early under an EXIT trap of its own."
             )
         if status < 0:
             return failure(status=status)

@@ -15,50 +15,69 @@ from string import ascii_letters
 _INPUT_PREFIX = "__input_"
 
 # `$__state` is where the state is kept. Its records end in NULs, which no variable can hold.
+# `__save` gives back the status that it is given, so that it does not change `$?`.
 _BASH = r"""
+{ . "$__state"; unset -f trap; } 2>/dev/null
 __save() {
-    { set +euvx; builtin trap - ERR DEBUG RETURN; } 2>/dev/null
-    local __name
-    {
-        builtin shopt -p; builtin printf '\0'
-        for __name in NAMES; do builtin declare -p -- "$__name"; builtin printf '\0'; done
-        unset -f __save __exit trap
-        builtin declare -f; builtin alias -p; builtin umask -p
-        builtin printf 'builtin cd -- %q; OLDPWD=%q\0' "$PWD" "${OLDPWD-}"
-    } 2>/dev/null >|"$__state.new"
+    local - __name
+    set +euvxT +o posix
+    if [[ ! $__is_saved && ${FUNCNAME[1]-source} != source && $BASHPID == "$$" ]]; then
+        (__leave_functions; __save 0)
+    elif [[ ! $__is_saved ]]; then
+        {
+            builtin printf 'builtin cd -- %q\0' "$PWD"
+            for __name in NAMES; do builtin declare -p -- "$__name"; builtin printf '\0'; done
+            builtin printf 'shopt -s extglob\n'; builtin declare -f
+            builtin alias -p; builtin umask -p; builtin shopt -p; builtin printf '\0'
+        } >|"$__state.new"
+    fi
+    __is_saved=1
+    return "$1"
 }
-{ . "$__state"; } 2>/dev/null
+# After an `exit` in a function, its locals still hide the globals. So each global is marked with
+# the trace attribute, which means nothing for a variable, and what lacks the mark is unset.
+__leave_functions() {
+    local __level
+    for __name in NAMES; do
+        [[ $__name =~ ^(SHELLS_OWN)$ ]] || for __level in "${FUNCNAME[@]}"; do
+            builtin declare -gt -- "$__name"
+            eval "[[ \${$__name@a} == *t* ]]" && break
+            unset -v -- "$__name"
+        done
+    done
+}
+__on_exit=$'{ __save $? && :; } 2>/dev/null\n'
 for __name in "${!__input_@}"; do export "${__name#__input_}=${!__name}"; unset "$__name"; done
 export -n __state
-builtin trap '{ __save; } 2>/dev/null' EXIT
-""".replace("NAMES", " ".join(f'"${{!{letter}@}}"' for letter in f"_{ascii_letters}"))
-# A program's own EXIT trap would take the place of ours, so it is chained to it.
+builtin trap -- "$__on_exit" EXIT
+"""
+# A program's own EXIT trap would take the place of ours, so ours is put in front of it.
 _CHAINING_TRAPS = r"""
 trap() {
+    { local -; set +ux; } 2>/dev/null
     builtin trap "$@" || return
-    [[ $BASHPID == "$$" && $1 != -[lp] && $# != 0 ]] || return 0
+    [[ $BASHPID == "$$" ]] || return 0
     eval "set -- $(builtin trap -p EXIT)"
-    [[ ${3-} == *__save* || ${3-} == __exit ]] || __own_exit=${3-}
-    builtin trap __exit EXIT
-}
-__exit() {
-    local __status=$?
-    (__save)
-    (exit "$__status") && :
-    eval "$__own_exit"
+    [[ $3 == "$__on_exit"* ]] || builtin trap -- "$__on_exit$3" EXIT
 }
 """
 _POSIX = r"""
 . "$__state"
-__save() { { export -p; printf 'cd "$PWD"\n'; } >"$__state.new"; }
-trap __save EXIT
+__save() { { export -p; printf 'cd "$PWD"\n'; } >"$__state.new"; return "$1"; }
+trap '__save $? && :' EXIT
 """
-_DECLARATION = re.compile(rb"declare -([-\w]+) (\w+)")
-_SHELLS_OWN = re.compile(
-    rb"_|__(state|name|status|own_exit|input_\w+)|BASH(OPTS|PID|_(?!ENV$)\w+)?|COMP_WORDBREAKS"
-    rb"|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|OPTIND|PIPESTATUS"
-    rb"|PPID|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
+_RUN = '. "$__state.sh"; . "$0"; { __save $? && :; } 2>/dev/null'
+_EXIT_TRAP = re.compile(r"\btrap\b(?:.|\n){0,500}?\s(?:EXIT|exit|0)\b")
+# From inside our `trap` function, an ERR trap cannot be cleared, and a RETURN trap goes off.
+_TRAP_FOR_THE_BUILTIN = re.compile(r"\btrap (?:- .{0,100}\bERR|.{0,500}\sRETURN)\b")
+_DECLARATION = re.compile(rb"declare -([-\w]+) (\w+)(=?)")
+_SHELLS_OWN = (
+    "_|__(state|name|level|is_saved|on_exit|input_.*)|COMP_WORDBREAKS|DIRSTACK|FUNCNAME|GROUPS"
+    "|BASH(OPTS|PID|_(ALIASES|ARG.*|CMDS|COMMAND|EXEC.*|LINENO|REMATCH|SOURCE|SUBSHELL|VERS.*))?"
+    "|BASH_MONOSECONDS|EPOCH(REALTIME|SECONDS)|E?UID|HISTCMD|LINENO|OPTIND|PIPESTATUS"
+    "|POSIXLY_CORRECT|PPID|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
 )
+_ALL_NAMES = " ".join(f'"${{!{letter}@}}"' for letter in f"_{ascii_letters}")
 
 
 class ShellState:
@@ -71,16 +90,17 @@ class ShellState:
 
     def script_for(self, code: str) -> str:
         """Save the state where the shell will find it. Return a script that runs `$0` in it."""
-        driver = _BASH if self._is_bash else _POSIX
-        # A RETURN trap would go off as our `trap` function returned.
-        if self._is_bash and "trap" in code and "RETURN" not in code:
-            driver += _CHAINING_TRAPS
+        driver = _POSIX
+        if self._is_bash:
+            driver = _BASH.replace("NAMES", _ALL_NAMES).replace("SHELLS_OWN", _SHELLS_OWN)
+            if _EXIT_TRAP.search(code) and not _TRAP_FOR_THE_BUILTIN.search(code):
+                driver += _CHAINING_TRAPS
         with suppress(FileNotFoundError):  # A step that was stopped may have saved too late.
             os.unlink(f"{self._path}.new")
         for path, content in ((self._path, self._saved), (f"{self._path}.sh", driver.encode())):
             with open(path, "wb") as file:
                 file.write(content)
-        return '. "$__state.sh"; . "$0"'
+        return _RUN
 
     def environment(self, inputs: Mapping[str, str]) -> dict[str, str]:
         """Once there is a state, that has the whole environment, so that `unset` lasts too."""
@@ -110,7 +130,8 @@ def _restorable(record: bytes) -> bytes:
     declaration = _DECLARATION.match(record)
     if declaration is None:
         return record
-    if _SHELLS_OWN.fullmatch(declaration[2]):
+    attributes, name, has_value = declaration.groups()
+    if re.fullmatch(_SHELLS_OWN, name.decode()) or (attributes == b"t" and not has_value):
         return b""
-    attributes = declaration[1].replace(b"r", b"") or b"-"
+    attributes = attributes.translate(None, b"rt") or b"-"
     return b"declare -" + attributes + record[declaration.end(1) :]

@@ -45,6 +45,8 @@ class SessionFiles:
         if not isinstance(data, Content):
             raise TypeError(f"data must be text or bytes, not {type(data).__name__}")
         workspace, name = self._workspace(), _checked(path)
+        if name.endswith(("/", "/.")):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
         content = data.encode() if isinstance(data, str) else bytes(data)
         if len(content) > (limit := workspace.limits.message_bytes):
             raise OSError(
@@ -66,7 +68,9 @@ class SessionFiles:
 
     async def remove(self, path: FileName) -> None:
         """Remove a file, a link, or a folder with all that is in it."""
-        await self._workspace().ask("remove", _checked(path))
+        if (name := _checked(path)).endswith("/."):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), name)
+        await self._workspace().ask("remove", name)
 
 
 def _checked(path: FileName) -> str:

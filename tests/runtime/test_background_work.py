@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from remote_runtime import Limits
+from remote_runtime import Limits, Runtime
+from remote_runtime.host import bundle
 from tests.support.endings import ending
 from tests.support.leaks import eventually, running_commands
 from tests.support.node import needs_node
@@ -53,7 +54,8 @@ async def until_gone(command):
 )
 async def test_work_goes_on_and_its_output_comes_with_the_next_result(runtime, language, code):
     async with runtime.session(language=language, background=True) as session:
-        first, second = await session.run(code), await session.run("")
+        other_loop = "asyncio.run(asyncio.sleep(0))" if "asyncio" in code else ""
+        first, second = await session.run(code), await session.run(other_loop)
         await session.files.write("go", b"")
         await until_there(session, "done")
         third = await session.run("print('next')", language="python")
@@ -182,7 +184,10 @@ const timer = setInterval(() => {
     assert (result.value, "in the background" in result.stderr) == (1, True)
 
 
-async def test_work_that_keeps_a_step_from_starting_is_still_under_its_limits(local):
+@pytest.mark.parametrize("limit", ["cpu_seconds", "wall_seconds"])
+async def test_work_that_keeps_a_step_from_starting_is_still_under_its_limits(limit, monkeypatch):
+    impatient = bundle.runner().replace(b"_START_SECONDS = 10", b"_START_SECONDS = 0")
+    monkeypatch.setattr(bundle, "runner", lambda: impatient)
     hog = """
 import asyncio, os, time
 async def hog():
@@ -192,10 +197,10 @@ async def hog():
 task = asyncio.create_task(hog())
 await asyncio.sleep(0)
 """
-    async with local.session(background=True) as session:
+    async with Runtime() as runtime, runtime.session(background=True) as session:
         await session.run(hog)
         await session.files.write("go", b"")
         await until_there(session, "done")
-        result = await session.run("1", limits=Limits(cpu_seconds=0.2))
-        assert ("cpu_seconds" in result.error.message, result.state_lost) == (True, True)
+        result = await session.run("1", limits=Limits(**{limit: 0.2}))
+        assert (limit in result.error.message, result.state_lost) == (True, True)
         assert (await session.run("open('go').read()")).value == ""

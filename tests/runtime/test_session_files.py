@@ -225,6 +225,22 @@ async def test_a_run_names_deletions_modes_and_links(runtime):
     assert "Files deleted: d/e/gone" in result.to_text()
 
 
+async def test_only_a_programs_own_deletions_are_named(local):
+    async with local.session(files={"d/old": b"", "d/x": b""}, **SH) as session:
+        await session.files.remove("d")
+        await session.files.write("d/x", b"")
+        assert await error_of(session.files.remove("d/.")) == errno.EINVAL
+        assert await error_of(session.files.write("e/", b"")) == errno.EISDIR
+        assert (await session.run("rm d/x")).deleted_files == ["d/x"]
+
+        await session.run("seq 500 | xargs touch")
+        steps = asyncio.gather(*(session.run(":") for _ in range(10)))
+        while not steps.done():
+            await session.files.write("brief", b"")
+            await session.files.remove("brief")
+        assert [(it.files, it.deleted_files) for it in await steps] == [({}, [])] * 10
+
+
 async def test_deletions_among_many_files_are_all_named(local):
     async with local.session(return_files=False, **SH) as session:
         await session.run("mkdir d; cd d; seq -f 'a-rather-long-name-%g' 5000 | xargs touch; cd ..")
@@ -238,11 +254,12 @@ async def test_deletions_among_many_files_are_all_named(local):
         ("*.csv", ["a.csv", "d/e/a.csv"], ["a.csv.gz", "A.CSV"]),
         ("out", ["out", "out/a", "d/out/a"], ["output"]),
         ("./out/*.png", ["out/a.png"], ["out/d/a.png", "d/out/a.png"]),
+        ("* !*.txt keep.txt", ["a", "d/keep.txt"], ["b.txt"]),
         ("**/t?/**/x", ["t1/x", "a/t1/b/c/x"], ["t12/x", "x"]),
     ],
 )
 def test_patterns(pattern, wanted, unwanted):
-    assert [name for name in wanted + unwanted if is_wanted(name, [pattern])] == wanted
+    assert [name for name in wanted + unwanted if is_wanted(name, pattern.split())] == wanted
 
 
 def paths(parts):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from remote_runtime import Limits, Runtime
+from remote_runtime import AbortSignal, Limits, Runtime
 from tests.support.endings import ending
 from tests.support.node import needs_node
 
@@ -62,6 +62,18 @@ async def test_limits_count_all_of_a_sessions_interpreters(local):
         await session.run("held = b'x' * 80_000_000")
         assert ending(await session.run(hold.replace("0.5", "60"), **SH))[0] == "memory-limit"
         assert (await session.run("len(held)")).value == 80_000_000
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_what_another_language_has_let_go_of_is_not_counted(local, background):
+    hold = "python -c \"import time; held = b'x' * 90_000_000; print(); time.sleep(60)\""
+    limits, signal = Limits(memory_bytes="160MiB"), AbortSignal()
+    async with local.session(limits=limits, background=background) as session:
+        await session.run(hold, signal=signal, on_log=lambda _: signal.abort(), **SH)
+        assert (await session.run("import time\nheld = b'x' * 90_000_000\ntime.sleep(0.1)")).ok
+        roomy = Limits(memory_bytes="1GiB")
+        assert (await session.run(hold.replace("60", "0.3"), limits=roomy, **SH)).notes == []
+        assert (await session.run("len(held)")).value == 90_000_000
 
 
 async def test_a_folder_over_its_limit_takes_every_interpreter(local):
@@ -123,13 +135,30 @@ greet x; sh -c 'echo $shown ${plain-unexported}'; readonly fixed=2; umask; basen
         ("trap 'echo bye $?' EXIT; trap 'echo error' ERR; set -e; false", "error\nbye 1\n", 1),
         ("trap 'echo bye; exit 4' EXIT INT; (trap 'echo inner' 0)", "inner\nbye\n", 4),
         ("trap 'echo never' EXIT; trap - EXIT; exit 0", "", 0),
-        ("set -xC; exec >/dev/null; PATH=", "", 0),
+        (
+            "set -eu; trap 'echo never' ERR; trap '' HUP; trap : EXIT; trap >/dev/null; exit 5",
+            "",
+            5,
+        ),
+        ("set -- a b; trap 'echo $@' EXIT; exit", "a b\n", 0),
+        ("trap 'echo a' EXIT; old=$(trap -p EXIT); trap 'echo b' EXIT; eval \"$old\"", "a\n", 0),
+        ("trap 'echo a' EXIT; trap 'echo never' ERR; trap - ERR; false; :", "a\n", 0),
+        ("f() { trap 'echo b' RETURN; echo a; }; f; trap 'echo c' EXIT", "a\nb\nb\nc\n", 0),
+        ("echo 'trap \"echo a\" EX''IT' >lib; . ./lib", "a\n", 0),
+        (
+            "g() { local kept=3 missing=x; exit 1; }; f() { local kept=2 PATH=; g; }; kept=4 f",
+            "",
+            1,
+        ),
+        ("my-f() { :; }; set -o posix", "", 0),
+        ("shopt -s extglob\nf() { case a in +(a)) ;; esac; }\nshopt -u extglob", "", 0),
+        ("set -xC; exec >/dev/null", "", 0),
     ],
 )
 async def test_options_traps_and_exit_last_one_step(local, ending_code, printed, status):
     async with local.session(**SH) as session:
         first = await session.run(f"kept=1; {ending_code}")
-        second = await session.run("false; false | true && echo $kept$missing $-")
+        second = await session.run("false; false | cat && echo $kept$missing $-")
     assert (first.stdout, first.exit_code, first.notes) == (printed, status, [])
     assert (second.stdout, second.stderr, second.state_lost) == ("1 hBc\n", "", False)
     assert "__save" not in first.stderr
@@ -176,6 +205,14 @@ async def test_a_script_finds_its_neighbours_and_its_arguments(local, language, 
 async def test_the_folder_of_another_product_gets_a_note(local):
     result = await local.run("open('/mnt/data/report.csv', 'w')")
     assert "relative names" in result.notes[0]
+
+
+async def test_only_a_blank_figure_gets_a_note(local):
+    async with local.session() as session:
+        await session.run("import matplotlib.pyplot as plt\nplt.plot([1, 2])")
+        blank = await session.run("plt.title('a'); plt.tight_layout(); plt.gcf().savefig('a.png')")
+        drawn = await session.run("plt.bar(['a'], [1]); plt.savefig('a.png')")
+    assert ("blank" in blank.notes[0], drawn.notes) == (True, [])
 
 
 async def test_figures_can_be_kept_open(local):

@@ -61,7 +61,7 @@ class Inventory:
             leaks = self.gains(ignoring=ignoring)
         for process in live_descendants() if leaks else ():
             if f"process {process.pid}" in leaks:
-                leaks.append(f"which runs {process.cmdline()!r:.200}")
+                leaks.append(f"which runs {about(process, 'cmdline')!r:.200}")
                 process.kill()
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:  # orphans that were adopted

@@ -44,8 +44,11 @@ def is_inner_link(name: str, target: object) -> bool:
 
 def is_wanted(name: str, patterns: Iterable[str] | None) -> bool:
     """Match a file's name as `.gitignore` would. `None` takes every name."""
-    parts = name.split("/")
-    return patterns is None or any(_matches(parts, pattern) for pattern in patterns)
+    parts, is_taken = name.split("/"), patterns is None
+    for pattern in patterns or ():
+        if _matches(parts, pattern.removeprefix("!")):
+            is_taken = not pattern.startswith("!")
+    return is_taken
 
 
 def _matches(parts: list[str], pattern: str) -> bool:
