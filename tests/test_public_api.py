@@ -27,7 +27,9 @@ MODULES = [
     ".integrations.openai_agents_sandbox",
     ".integrations.pydantic_ai_workspace",
 ]
-HANDED_OUT = re.compile(r"(Sync|Code)?Session|(Sync)?RunHandle|Fake(Program|Process|Sandbox)|Hold")
+HANDED_OUT = re.compile(
+    r"(Sync|Code)?Session|(Sync)?(RunHandle|SessionFiles)|Fake(Program|Process|Sandbox)|Hold"
+)
 
 
 def is_ours(thing):

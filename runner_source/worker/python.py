@@ -69,6 +69,8 @@ class Python:
         sys.argv = [path, *program.args]
         self._display.charts.are_kept = program.keep_figures
         self._is_background = program.is_background
+        # File times tick more slowly than steps go by, so a new module could be overlooked.
+        sys.path_importer_cache.pop(self._work_folder, None)
         self._display.max_chars = program.output_bytes
         if program.mode == "notebook":
             self._display.use_notebook_tables()

@@ -225,3 +225,11 @@ async def test_figures_can_be_kept_open(local):
         results = [await session.run(step) for step in steps]
     assert [(len(it.images), it.notes) for it in results] == [(1, []), (0, []), (1, [])]
     assert results[1].value == 1
+
+
+async def test_a_module_that_has_just_been_written_is_found(local):
+    freeze = "import os\nos.utime('.', (0, 0))\n"  # as if the folder's time had not yet ticked
+    async with local.session() as session:
+        for name in ("first", "second"):
+            await session.files.write(f"{name}.py", f"name = {name!r}")
+            assert (await session.run(f"{freeze}import {name}\n{name}.name")).value == name

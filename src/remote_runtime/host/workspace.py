@@ -11,10 +11,10 @@ import os
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import chain
+from typing import Any
 
 from remote_runtime.channel import Channel
 from remote_runtime.host.engine import Engine
-from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import SessionState
 from remote_runtime.protocol import events
 from remote_runtime.protocol.frames import CHUNK_BYTES
@@ -91,18 +91,19 @@ class Workspace:
         await self._exchange("open", ".", chain(*first.uploads.files))
         session.note_first_files_sent()
 
-    async def _wait_for(self, *futures: asyncio.Future, seconds: float | None = None) -> None:  # type: ignore[type-arg]
+    async def _wait_for(self, *futures: asyncio.Future[Any], seconds: float | None = None) -> None:
         awaited = [*futures, self._session.closed]
         await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if self._session.closed.done():
             raise ConnectionAbortedError(errno.ECONNABORTED, "the session was closed")
 
     async def _exchange(self, operation: str, path: str, pieces: Iterable[Piece]) -> bytes:
-        reply = io.BytesIO()
+        reply, seconds = (
+            io.BytesIO(),
+            self._engine.settings.setup_seconds + self.limits.wall_seconds,
+        )
         with self._channel(operation, path=path) as channel:
-            async with asyncio.timeout(
-                self._engine.settings.setup_seconds + self.limits.wall_seconds
-            ):
+            async with asyncio.timeout(seconds):
                 for piece in pieces:
                     await channel.write(piece)
                 channel.end_writing()
@@ -149,7 +150,7 @@ class Workspace:
     def _channel(self, operation: str, *, path: str = "", port: int = 0) -> Iterator[Channel]:
         if self._session.slot is None:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "the session has no sandbox")
-        sandbox: PooledSandbox = self._session.slot.sandbox
+        sandbox = self._session.slot.sandbox
         connection, limits = sandbox.connection, self.limits
         channel: Channel = Channel(connection.open_lane(lambda event: channel.receive(event)))
 
