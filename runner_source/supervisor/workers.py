@@ -189,8 +189,9 @@ class Worker:
             # Only their parent can reap them, and it must be running to do so. If it will not, they
             # stay, and count towards its ceiling on tasks.
             self.state = WorkerState.PARKING
-            processes.kill([self.pid], signal.SIGCONT)
             for _ in range(_REAP_LOOKS):
+                # Each time, since Python overlooks a signal that comes just as it begins to wait.
+                processes.kill([self.pid], signal.SIGCONT)
                 await asyncio.sleep(0.001)
                 if zombies.isdisjoint(self._others()):
                     break

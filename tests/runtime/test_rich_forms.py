@@ -136,7 +136,7 @@ async def test_a_forked_child_prints_its_text_and_names_what_is_lost(local):
     fork = "import os\nif os.fork():\n    os.wait()\n    display(2)\nelse:\n    display(1, A())"
     result = await local.run(thing("_repr_html_(self)", "return 'a'") + fork)
     assert (result.stdout, forms(result)) == ("1\nA\n", [{PLAIN: "2"}])
-    assert result.stderr == "A child process cannot display text/html.\n"
+    assert result.stderr == "Only a run's first process can display text/html.\n"
 
 
 async def test_a_picture_of_any_mode_is_a_png(local):
