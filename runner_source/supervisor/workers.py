@@ -27,6 +27,8 @@ from runner_source.worker.contract import Kind
 
 _PARK_DELAY_SECONDS = 0.01
 _PARK_SECONDS = 1
+_LATE_TICKS_SECONDS = 0.025
+"""A process shows as stopped before it leaves the processor, so its two clocks may yet tick."""
 _REAP_LOOKS = 100
 _QUICK_LOOKS = 10
 _KILL_SECONDS = 4
@@ -213,7 +215,8 @@ class Worker:
             os.sched_yield()  # it needs a processor to stop
             stopped = processes.if_stopped(self.pid)
             if stopped and self._clear():
-                self.state, self._parked_cpu_seconds = WorkerState.PARKED, stopped.cpu_seconds
+                self.state = WorkerState.PARKED
+                self._parked_cpu_seconds = stopped.cpu_seconds + _LATE_TICKS_SECONDS
             elif self._loop.time() > deadline:
                 self._order_kill()
                 return
