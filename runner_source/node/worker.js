@@ -53,24 +53,26 @@ const { chdir, exit, nextTick, uptime } = process;
 /** Lingering stops this long before the wall limit. */
 const ENDING_SECONDS = 0.25;
 const LONGEST_TIMER_MILLISECONDS = 2 ** 31 - 1;
-/** @type {Program} */
+/** As in `protocol/messages.py`. */
+const DEFAULTS = {
+  mode: "function",
+  stdin: null,
+  wall_seconds: 0,
+  linger_seconds: 0,
+  args: [],
+  is_background: false,
+  is_sloppy: false,
+};
 const REHEARSAL = {
   code: "",
   prelude: "",
   body: "return $runtime.last([1 + 1])",
   declared: [],
-  is_sloppy: false,
-  mode: "function",
-  stdin: null,
-  args: [],
-  is_background: false,
   strict: false,
   in_session: false,
   input_messages: 0,
   message_bytes: 1024,
   output_bytes: 1024,
-  wall_seconds: 1,
-  linger_seconds: 0,
   bindings: [],
 };
 
@@ -95,7 +97,7 @@ class Worker {
   constructor(data, control) {
     this.#link = new Link((kind, callId, body) => {
       if (kind === Kind.INPUTS) this.#inputs.push(body);
-      else if (kind === Kind.PROGRAM) this.#begin(values.decodeValue(body));
+      else if (kind === Kind.PROGRAM) this.#begin({ ...DEFAULTS, ...values.decodeValue(body) });
       else this.#stubs.receive(kind, callId, body);
     });
     this.#stubs = new Stubs(this.#link);

@@ -27,6 +27,10 @@ class AbandonedWork:
         os.register_at_fork(after_in_parent=self._on_fork)
         vars(warnings)["_warn_unawaited_coroutine"] = self._on_unawaited
 
+    @property
+    def has_news(self) -> bool:
+        return self._has_forked or bool(self._coroutines)
+
     def take_names(
         self, earlier: Collection[object], children: list[Any], variables: dict[str, object]
     ) -> list[str]:

@@ -22,6 +22,10 @@ class ExecutorJobs:
         hooks.add("concurrent.futures.thread", lambda it: self._follow(it.ThreadPoolExecutor))
         hooks.add("concurrent.futures.process", lambda it: self._follow(it.ProcessPoolExecutor))
 
+    @property
+    def has_failures(self) -> bool:
+        return bool(self._failed)
+
     def begin_step(self) -> None:
         self.pending.clear()
         self._failed.clear()

@@ -54,10 +54,17 @@ class PendingWork:
         self._earlier: set[object] = set()
         self._abandoned = AbandonedWork()
 
+    def may_exist(self) -> bool:
+        """A quick look, which spares most programs all the others."""
+        has_means = threading.active_count() > 1 or idle_loop() is not None or _children()
+        return bool(has_means) or self._abandoned.has_news or self._jobs.has_failures
+
     def begin_step(self) -> None:
         """Whatever is there already belongs to an earlier step."""
         self._jobs.begin_step()
-        self._earlier = {*threading.enumerate(), *_children(), *_tasks(), *_timers()}
+        self._earlier = set(threading.enumerate())
+        if self.may_exist():
+            self._earlier.update(_children(), _tasks(), _timers())
 
     def find(self) -> Work:
         threads = [thread for thread in threading.enumerate() if thread not in self._earlier]

@@ -84,7 +84,8 @@ class Python:
                 self._wait_as_python_would(program)
         else:
             message = self._run_to_conclusion(program, path)
-            if not program.is_background:
+            may_hold_coroutines = not program.in_session and "async" in program.code
+            if not program.is_background and (may_hold_coroutines or self._pending.may_exist()):
                 message = self._end_pending_work(message, program, deadline)
         self._display.charts.finish()
         if program.is_background:

@@ -325,7 +325,7 @@ class Run:
             declared=compiled.declared if compiled else None,
             is_sloppy=compiled is not None and compiled.is_sloppy,
         )
-        last = message_pieces(MessageKind.PROGRAM, encode_pieces(program._asdict()))
+        last = message_pieces(MessageKind.PROGRAM, encode_pieces(program.as_map()))
         if (request.on_log, request.on_output) != (None, None) and self._feed is None:
             self._feed = Feed(request.on_log, request.on_output)
         attempt = self._attempt = Attempt(

@@ -51,7 +51,7 @@ class Message(NamedTuple):
 
 
 class Program(NamedTuple):
-    """The body of a PROGRAM message. It travels as a map of these fields."""
+    """The body of a PROGRAM message. It travels as a map, which leaves out the defaults."""
 
     language: str
     code: str
@@ -78,6 +78,11 @@ class Program(NamedTuple):
     """For TypeScript, the names that the code declares at its top level."""
     is_sloppy: bool = False
     """For TypeScript, that the code is not to be run in strict mode."""
+
+    def as_map(self) -> dict[str, object]:
+        defaults = self._field_defaults
+        fields = zip(self._fields, self)
+        return {name: value for name, value in fields if defaults.get(name, self) != value}
 
 
 def is_json_type(mime_type: str) -> bool:
