@@ -18,7 +18,8 @@ _ENTRIES_LOOKED_AT = 50
 _COMMAND_LOOKS = 10
 # The runner's own files, and temporary ones that nobody expects to see again.
 _UNREMARKABLE = re.compile(
-    r"work-\d+|program(-\d+)?\.(py|sh)|\.shell-\d+(\.sh|\.new)?|\.gitconfig|\.\w+_history|node_modules|node-compile-cache|__pycache__"
+    r"work-\d+|program(-\d+)?\.(py|sh)|\.shell-\d+(\.sh|\.new)?"
+    r"|\.gitconfig|\.\w+_history|node_modules|node-compile-cache|__pycache__"
     r"|tmp\w{8}|tmp\.\w{10}|sem\.(mp|loky)-.*|psm_\w{8}"
 )
 _LIBRARYS_FOLDER = re.compile(r"\..*|(pymp|matplotlib|pytest-of|pip|joblib|loky)[-_].*")

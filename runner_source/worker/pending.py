@@ -38,6 +38,10 @@ class Work(NamedTuple):
     def __bool__(self) -> bool:
         return any(self)
 
+    @property
+    def holds_up_exit(self) -> bool:
+        return bool(self.threads or self.jobs or self.processes)
+
     def names(self) -> list[str]:
         names = [f"the thread {thread.name!r}" for thread in self.threads]
         names += [f"the executor job {name}()" for name in self.jobs.values()]
@@ -105,7 +109,8 @@ class PendingWork:
 
     def wait(self) -> None:
         """Wait as `python file` would, which leaves tasks alone and only prints errors."""
-        while any(self.find()[:3]) or any(self.find()[:3]):  # twice, as in `_is_going`
+        # Twice, as in `_is_going`.
+        while self.find().holds_up_exit or self.find().holds_up_exit:
             time.sleep(_LOOK_SECONDS)
 
     def linger(self, seconds: float) -> None:

@@ -206,17 +206,14 @@ def _on_a_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
         thread.shutdown(wait=False)
 
 
-class ClosedByItsUser:
-    """For the tool of a framework whose agents close nothing."""
-
-    _runner: Runner
+class ClosedByWith:
+    """Makes a context manager, plain and async, of a class that has `close` and `aclose`."""
 
     def close(self) -> None:
-        """Close the runtime, if this tool made it."""
-        self._runner.close()
+        raise NotImplementedError
 
     async def aclose(self) -> None:
-        await self._runner.aclose()
+        raise NotImplementedError
 
     def __enter__(self) -> Self:
         return self
@@ -229,3 +226,16 @@ class ClosedByItsUser:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+class ClosedByItsUser(ClosedByWith):
+    """For the tool of a framework whose agents close nothing."""
+
+    _runner: Runner
+
+    def close(self) -> None:
+        """Close the runtime, if this tool made it."""
+        self._runner.close()
+
+    async def aclose(self) -> None:
+        await self._runner.aclose()

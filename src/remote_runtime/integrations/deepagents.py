@@ -3,11 +3,12 @@
 import errno
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from remote_runtime import ErrorKind, Files, Limits, Runtime, SyncRuntime
 from remote_runtime.integrations._box import Box
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._runner import ClosedByWith
 
 with needs_extra("deepagents"):
     from deepagents.backends.protocol import (
@@ -41,7 +42,7 @@ _ERROR_CODES: dict[int | None, str] = {
 }
 
 
-class Sandbox(BaseSandbox):
+class Sandbox(ClosedByWith, BaseSandbox):
     """One session, for `create_deep_agent(backend=...)`. Use it with `with` or `async with`.
 
     The file tools turn `report.md` into `/report.md`, and Deep Agents keeps files of its own under
@@ -78,18 +79,6 @@ class Sandbox(BaseSandbox):
 
     async def aclose(self) -> None:
         await self._box.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         return self._box.blocking(self._execute(command, timeout))

@@ -18,6 +18,7 @@ from remote_runtime import (
 )
 from remote_runtime.integrations._box import Box, FilesLostError
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._runner import ClosedByWith
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.workspaces import (
@@ -55,7 +56,7 @@ class _Environment:
 _ENVIRONMENTS: dict[str, _Environment] = {}
 
 
-class SandboxBackend:
+class SandboxBackend(ClosedByWith):
     """One session, for `agent.run(workspace=...)`. It outlasts the run, until it is closed."""
 
     def __init__(
@@ -105,18 +106,6 @@ class SandboxBackend:
             environment.loss = "it was closed"
             _ENVIRONMENTS.pop(environment.box.id, None)
             await environment.box.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     async def working_dir(self) -> str:
         with self._use() as environment:
