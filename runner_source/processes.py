@@ -54,6 +54,34 @@ def tree(root: int, *, adopts: bool) -> list[Process]:
     return _walk(roots, table.get, lambda parent: by_parent.get(parent.pid, []))
 
 
+class LoneProcess:
+    """A quicker look at a tree that is usually one thread. Opening its files is most of a look."""
+
+    def __init__(self, pid: int, *, adopts: bool) -> None:
+        self._pid = pid
+        self._files: list[int] = []
+        try:
+            for name in ("stat", f"task/{pid}/children") if adopts else ():
+                self._files.append(os.open(f"/proc/{pid}/{name}", os.O_RDONLY))
+        except OSError:
+            self.close()
+
+    def look(self) -> list[Process] | None:
+        """Return what `tree` would, or `None` if that could be more than this one process."""
+        if not self._files:
+            return None
+        try:
+            status, children = [os.pread(file, 4096, 0) for file in self._files]
+        except OSError:  # It has gone.
+            return None
+        process = None if children else _parse_process(self._pid, status)
+        return [process] if process is not None and process.threads == 1 else None
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.pop())
+
+
 def apart_from(pids: Iterable[int], listed: list[Process]) -> list[Process]:
     """Leave these processes, and their descendants, out of what `tree` gave."""
     left_out = set(pids)
@@ -203,7 +231,11 @@ def _clock(text: str) -> float:
 
 
 def _read_process(pid: int) -> Process | None:
-    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 22)
+    return _parse_process(pid, read(f"/proc/{pid}/stat"))
+
+
+def _parse_process(pid: int, status: bytes) -> Process | None:
+    fields = status.rpartition(b")")[2].split(None, 22)
     if not fields:
         return None
     user, system, reaped_user, reaped_system = map(int, fields[11:15])

@@ -87,8 +87,8 @@ class Background:
             self._meter_afresh(worker)
         else:
             self._meters[worker] = meter
-        worker.on_output = partial(self._read, worker)
-        worker.listen([worker.stdout, worker.stderr])
+        worker.pipes.on_output = partial(self._read, worker)
+        worker.pipes.listen([worker.pipes.stdout, worker.pipes.stderr])
 
     async def begin_step(self, worker: Worker, *, renews: bool) -> None:
         """The host may ask for a report at any time, so that must not renew the CPU allowance."""
@@ -103,7 +103,7 @@ class Background:
 
     def read_waiting_output(self) -> None:
         for worker in self._meters:
-            for descriptor in worker.waiting_output():
+            for descriptor in worker.pipes.waiting_output():
                 self._read(worker, descriptor)
 
     def take_notes(self) -> list[str]:
@@ -128,17 +128,17 @@ class Background:
 
     def _read(self, worker: Worker, descriptor: int) -> None:
         data = b""
-        if descriptor != worker.data:  # on which only a step has anything to say
+        if descriptor != worker.pipes.data:  # on which only a step has anything to say
             with suppress(OSError):
                 try:
                     data = os.read(descriptor, CHUNK_BYTES)
                 except BlockingIOError:
                     return
         if data:
-            stream = FrameType.STDOUT if descriptor == worker.stdout else FrameType.STDERR
+            stream = FrameType.STDOUT if descriptor == worker.pipes.stdout else FrameType.STDERR
             self.backlog.add(stream, data)
         else:
-            worker.ignore([descriptor])
+            worker.pipes.ignore([descriptor])
 
     async def watch(self) -> None:
         rest_seconds, disk_look_at = _LOOK_SECONDS, 0.0
@@ -180,8 +180,8 @@ class Background:
         reason = f"the session passed its limit ({limit}) between runs"
         if worker.is_ready and not (worker.was_alone or worker in self._warned):
             self._warned.add(worker)
-            await worker.park()
-            worker.resume()
+            await worker.parking.park()
+            worker.parking.resume()
             worker.look()
             worker.forget_use_by_children()
             self._meter_afresh(worker)

@@ -121,7 +121,7 @@ class Connection:
         is_due = self._is_write_due and not self._awaits_room
         if is_due:
             self._write()
-        return is_due
+        return is_due and bool(getattr(self._loop, "_ready", True))  # It may have woken a task.
 
     def _write(self) -> None:
         try:

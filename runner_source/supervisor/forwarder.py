@@ -24,19 +24,19 @@ class Forwarder:
         self.room_bytes = float("inf")
         self._backlog = backlog
         self._lane = lane
-        self._worker = worker
+        pipes = self._pipes = worker.pipes
         self._sources = {
-            worker.stdout: FrameType.STDOUT,
-            worker.stderr: FrameType.STDERR,
-            worker.data: FrameType.DATA,
+            pipes.stdout: FrameType.STDOUT,
+            pipes.stderr: FrameType.STDERR,
+            pipes.data: FrameType.DATA,
         }
         self._held: list[bytes] | None = []
         self._unacknowledged_bytes = 0
         self._is_sync_due = False
         self._is_paused = self._awaits_room = False
         worker.on_sync = self._sync
-        worker.on_output = self._forward
-        worker.listen(self._sources)
+        pipes.on_output = self._forward
+        pipes.listen(self._sources)
 
     @property
     def has_input(self) -> bool:
@@ -48,7 +48,7 @@ class Forwarder:
         if self._held is not None:
             self._held.append(data)
         elif self._sources:
-            self._worker.unread += RECORD.pack(self._lane.run, len(data)) + data
+            self._pipes.unwritten += RECORD.pack(self._lane.run, len(data)) + data
             self._unacknowledged_bytes += len(data)
             self._write()
 
@@ -62,30 +62,30 @@ class Forwarder:
         """Forward what is still in the pipes, and stop."""
         self._drain()
         self._sources.clear()
-        self._worker.on_output = None
+        self._pipes.on_output = None
         if self._awaits_room:
-            selector().ignore(self._worker.control, WRITE)
+            selector().ignore(self._pipes.control, WRITE)
 
     def _write(self) -> None:
-        control, unread = self._worker.control, self._worker.unread
+        control, unwritten = self._pipes.control, self._pipes.unwritten
         try:
-            written = os.write(control, unread)
+            written = os.write(control, unwritten)
         except BlockingIOError:
             written = 0
         except OSError:  # the worker has gone, which its exit will report
-            written = len(unread)
-        del unread[:written]
+            written = len(unwritten)
+        del unwritten[:written]
         consumed = min(written, self._unacknowledged_bytes)
         self._unacknowledged_bytes -= consumed
         self._lane.acknowledge(consumed)
-        if unread and not self._awaits_room:
+        if unwritten and not self._awaits_room:
             selector().watch(control, WRITE, self._write)
-        elif self._awaits_room and not unread:
+        elif self._awaits_room and not unwritten:
             selector().ignore(control, WRITE)
-        self._awaits_room = bool(unread)
+        self._awaits_room = bool(unwritten)
 
     def _drain(self) -> None:
-        for descriptor in self._worker.waiting_output():
+        for descriptor in self._pipes.waiting_output():
             for _ in range(_DRAIN_READS):
                 if descriptor not in self._sources or not self._forward(descriptor):
                     break
@@ -95,7 +95,7 @@ class Forwarder:
         if not self._is_paused:
             self._drain()
             with suppress(OSError):
-                os.write(self._worker.data, b"\0")
+                os.write(self._pipes.data, b"\0")
 
     def _forward(self, descriptor: int) -> bool:
         try:
@@ -105,7 +105,7 @@ class Forwarder:
         except OSError:
             data = b""
         if not data:
-            self._worker.ignore([descriptor])
+            self._pipes.ignore([descriptor])
             del self._sources[descriptor]
             return False
         source = self._sources[descriptor]
@@ -121,11 +121,11 @@ class Forwarder:
 
     def _pause(self) -> None:
         self._is_paused = True
-        self._worker.ignore(self._sources)
+        self._pipes.ignore(self._sources)
 
     def _resume(self) -> None:
         if self._is_paused and self._sources and self._lane.queued_bytes < _BACKLOG_BYTES:
             self._is_paused = False
-            self._worker.listen(self._sources)
+            self._pipes.listen(self._sources)
             if self._is_sync_due:
                 asyncio.get_running_loop().call_soon(self._sync)

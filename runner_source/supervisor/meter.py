@@ -7,7 +7,6 @@ import math
 import resource
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 from runner_source import folders, processes
@@ -82,10 +81,13 @@ class Meter:
         if walls.private_mounts:  # only in its own user namespace is this the run's alone
             backstops[resource.RLIMIT_NPROC] = self._task_ceiling + 1
         for kind, value in backstops.items() if hasattr(resource, "prlimit") else ():
-            with suppress(ValueError, OSError):  # a lower one is already in force
+            try:
                 # A session's next run may have higher limits, and a hard one can never rise.
-                hard = resource.prlimit(pid, kind)[1] if in_session else value
-                resource.prlimit(pid, kind, (value, hard))
+                soft, hard = resource.prlimit(pid, kind) if in_session else (None, value)
+                if soft != value:
+                    resource.prlimit(pid, kind, (value, hard))
+            except (ValueError, OSError):  # A lower one is already in force.
+                continue
 
     def limit_cgroup(self) -> None:
         """A limit is lowered once the program has started. A kill before then is a failed start."""

@@ -237,7 +237,7 @@ class Run(SupervisedRun):
             await self._background.begin_step(worker, renews=self.start.chore != "report")
         if is_settled():
             return
-        worker.resume()
+        worker.parking.resume()
         self._meter.set_backstops(self._walls, in_session=self._workspace is not None)
         if self._background is not None:
             self._take_over_from(self._background)
@@ -272,9 +272,9 @@ class Run(SupervisedRun):
         # stop. If the next step comes first, as it does in a loop, it never has to.
         elif worker.was_alone and self._is_folder_unchanged():
             self._was_folder_unchanged = True
-            worker.park_soon()
+            worker.parking.park_soon()
         else:
-            await worker.park()
+            await worker.parking.park()
             worker.forget_use_by_children()
         if worker.is_ready:
             if not self._was_folder_unchanged:

@@ -20,7 +20,7 @@ class Selector(selectors.DefaultSelector):
     def __init__(self) -> None:
         super().__init__()
         self.before_waiting: Callable[[], bool] = bool
-        """Returns whether it did anything, since that may have given the event loop more to do."""
+        """Returns whether it has given the event loop more to do."""
         self._callbacks: dict[int, dict[int, Callable[[], object]]] = {}
 
     def watch(self, descriptor: int, event: int, on_ready: Callable[[], object]) -> None:

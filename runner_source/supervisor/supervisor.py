@@ -184,10 +184,10 @@ class Supervisor(SupervisorCore):
                 await job
             except Exception as error:  # carrying on could leave a program unwatched
                 self._finish(f"supervising a run failed: {error!r}")
+            self._tasks.remove(task)  # A callback for this would cost a turn of the event loop.
 
         task = self._loop.create_task(guarded())
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def _on_fault(self, _: object, context: dict[str, Any]) -> None:
         self._finish(f"{context['message']}: {context.get('exception')!r}")

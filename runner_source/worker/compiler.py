@@ -17,7 +17,7 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL
 
 
 class Compiled(NamedTuple):
-    body: CodeType
+    body: CodeType | None
     last_expression: CodeType | None
     ends_in_semicolon: bool
     hidden_names: list[str]
@@ -113,7 +113,7 @@ class Compiler:
         if "return" in source and not is_script:
             returns.rewrite(module)
         return Compiled(
-            body=to_code(module, "exec"),
+            body=to_code(module, "exec") if module.body else None,
             last_expression=to_code(ast.Expression(last.value), "eval") if last else None,
             ends_in_semicolon=last is not None and _is_followed_by_semicolon(last, source),
             hidden_names=returns.hidden_names,

@@ -1,4 +1,4 @@
-"""Waiting for a condition on plain state. It is bundled into the runner, so it suits Python 3.9."""
+"""Waiting for a condition, or for a quiet spell. The runner has it too, so it suits Python 3.9."""
 
 from __future__ import annotations
 
@@ -38,3 +38,42 @@ class Waiter:
     def _wake(self) -> None:
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
+
+
+class Alarm:
+    """A timer that is set and cleared around every step, and seldom rings.
+
+    Clearing it leaves the event loop's own timer running, which costs far less than making another.
+    """
+
+    def __init__(self, seconds: float, on_ring: Callable[[], object]) -> None:
+        self._seconds = seconds
+        self._on_ring = on_ring
+        self._loop = asyncio.get_running_loop()
+        self._due_at: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self) -> None:
+        self._due_at = self._loop.time() + self._seconds
+        if self._timer is None:
+            self._start_timer(self._due_at)
+
+    def clear(self) -> None:
+        self._due_at = None
+
+    def cancel(self) -> None:
+        """As `clear`, and the event loop also lets go of `on_ring`."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._due_at = self._timer = None
+
+    def _start_timer(self, when: float) -> None:
+        self._timer = self._loop.call_at(when, self._on_timer, when)
+
+    def _on_timer(self, when: float) -> None:
+        self._timer = None
+        if self._due_at == when:
+            self._due_at = None
+            self._on_ring()
+        elif self._due_at is not None:
+            self._start_timer(self._due_at)

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from remote_runtime.host.calls import HostCalls, ThreadShare
 from remote_runtime.host.codec import in_slices
@@ -78,8 +79,9 @@ class Attempt:
     ) -> None:
         self._connection.lost.add_done_callback(self._on_connection_lost)
         try:
-            self.outcome.send(self._lane, start, files, messages, self._on_sent)
-            self._connection.hurry()
+            self._connection.writer.send_at_once(
+                partial(self.outcome.send, self._lane, start, files, messages, self._on_sent)
+            )
             await self._await_ending(setup_seconds)
             self._lane.discard()
             if self._calls is not None:
@@ -114,7 +116,7 @@ class Attempt:
 
     def _new_calls(self) -> HostCalls:
         threads = self._thread_share(self._request.tenant)
-        return HostCalls(self._request, self._lane, threads, self._connection.hurry)
+        return HostCalls(self._request, self._lane, threads, self._connection.writer)
 
     def _acknowledge(self, received_bytes: int) -> None:
         if self._calls is None:

@@ -15,6 +15,7 @@ from remote_runtime.host import telemetry
 from remote_runtime.host.arguments import means_keywords
 from remote_runtime.host.codec import ReplyEncoder, in_slices
 from remote_runtime.host.request import Request
+from remote_runtime.host.streams import Writer
 from remote_runtime.host.threads import HostThreads
 from remote_runtime.limits import max_decoded_bytes
 from remote_runtime.protocol.flow import WINDOW_BYTES, Lane
@@ -52,6 +53,8 @@ class _Entry:
     bound_name: str = ""
     """As much of `name` as the host chose, since a program could put anything in the rest."""
     is_on_a_thread: bool = False
+    task: asyncio.Task[None] | None = None
+    """Set while its function is being called."""
     record: CallRecord | None = None
 
     def settle(self, outcome: Any, error: str | None = None) -> CallRecord:
@@ -100,13 +103,9 @@ async def on_host_thread(function: Callable[[], Value]) -> Value:
 
 
 class HostCalls:
-    """`hurry` has what is in the lane written at once."""
-
-    def __init__(
-        self, request: Request, lane: Lane, threads: ThreadShare, hurry: Callable[[], None]
-    ) -> None:
+    def __init__(self, request: Request, lane: Lane, threads: ThreadShare, writer: Writer) -> None:
         self._request = request
-        self._hurry = hurry
+        self._writer = writer
         self._limits = request.limits
         self._lane = lane
         self._threads = threads
@@ -115,11 +114,11 @@ class HostCalls:
         )
         self._max_decoded_bytes = max_decoded_bytes(request.limits)
         self._decoded_bytes: dict[int, int] = {}  # for each large call in progress
-        self._is_decoding = False  # later calls wait meanwhile, which keeps them in order
+        self._decoding: asyncio.Task[None] | None = None
+        """That of a large call. Later calls wait meanwhile, which keeps them in order."""
         self._room = Waiter()
         self._context = contextvars.copy_context()
         self._entries: list[_Entry] = []
-        self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: deque[Call] = deque()
         self._waiting_bytes = 0
         self._withheld_bytes = 0
@@ -156,15 +155,18 @@ class HostCalls:
             self._encoder.notify()
             for entry in self._entries:
                 entry.settle("abandoned" if entry.is_on_a_thread else "cancelled")
-            for task in self._tasks:
+            for task in self._tasks():
                 task.cancel()
 
     async def close(self) -> list[CallRecord]:
         self.stop()
         # A function that will not be cancelled is not waited for.
-        if not all(task.done() for task in self._tasks):
-            await asyncio.wait(self._tasks, timeout=_CANCEL_SECONDS)
+        if tasks := self._tasks():
+            await asyncio.wait(tasks, timeout=_CANCEL_SECONDS)
         return [entry.settle("cancelled") for entry in self._entries]
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [*filter(None, (self._decoding, *(entry.task for entry in self._entries)))]
 
     def _advance(self) -> None:
         self._is_advance_due = False
@@ -184,7 +186,7 @@ class HostCalls:
             self._loop.call_soon(self._advance)
 
     def _has_room(self) -> bool:
-        if self._is_decoding:
+        if self._decoding is not None:
             return False
         held_bytes = self._in_progress_bytes + self._lane.queued_bytes
         return not self._in_progress or (
@@ -211,8 +213,7 @@ class HostCalls:
                 content = None
             self._dispatch(call.id, entry, content)
         else:
-            self._is_decoding = True
-            self._start_task(self._decode_large(call.id, call.body, entry))
+            self._decoding = self._start_task(self._decode_large(call.id, call.body, entry))
 
     async def _decode_large(self, call_id: int, body: Body, entry: _Entry) -> None:
         value, most_bytes = LargeValue(body, envelope=2), self._max_decoded_bytes
@@ -226,7 +227,7 @@ class HostCalls:
         except TooLargeError:
             self._refuse(call_id, entry, too_many_items("arguments have", most_bytes))
         finally:
-            self._is_decoding = False
+            self._decoding = None
             self._advance_soon()
 
     def _dispatch(self, call_id: int, entry: _Entry, content: object) -> None:
@@ -235,12 +236,10 @@ class HostCalls:
         except LookupError as error:
             self._refuse(call_id, entry, str(error))
         else:
-            self._start_task(self._make(call_id, entry, invoke))
+            entry.task = self._start_task(self._make(call_id, entry, invoke))
 
-    def _start_task(self, job: Coroutine[Any, Any, None]) -> None:
-        task = self._loop.create_task(job, context=self._context.copy())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _start_task(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self._loop.create_task(job, context=self._context.copy())
 
     def _look_up(self, content: object, entry: _Entry) -> Callable[[], object]:
         match content:
@@ -275,6 +274,7 @@ class HostCalls:
             await self._answer(call_id, entry, invoke)
             outcome = entry.settle("cancelled").outcome
             span.finish(ok=outcome == "ok", outcome=outcome)
+        entry.task = None
 
     async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
@@ -299,9 +299,10 @@ class HostCalls:
                 call_id, entry, f"the reply failed: {error!r}" if unexpected else str(error)
             )
         else:
-            self._reply(call_id, kind, body)
-            if len(self._in_progress) == 1:  # Otherwise other replies may share the write.
-                self._hurry()
+            if len(self._in_progress) == 1:
+                self._writer.send_at_once(functools.partial(self._reply, call_id, kind, body))
+            else:  # Other replies may share the write.
+                self._reply(call_id, kind, body)
             entry.settle("ok")
 
     def _refuse(self, call_id: int, entry: _Entry, problem: str, details: object = None) -> None:
@@ -316,8 +317,9 @@ class HostCalls:
     def _reply(self, call_id: int, kind: MessageKind, body: list[Piece]) -> None:
         if not self._stopped:
             # The call counts as in progress until its reply has left, which bounds unread replies.
+            on_sent = functools.partial(self._on_replied, call_id)
             message = message_pieces(kind, body, call_id)
-            self._lane.send_pieces(FrameType.DATA, message, lambda: self._on_replied(call_id))
+            self._lane.send_pieces(FrameType.DATA, message, on_sent)
 
     def _on_replied(self, call_id: int) -> None:
         self._in_progress_bytes -= self._in_progress.pop(call_id)

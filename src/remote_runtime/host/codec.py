@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import time
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Sized
+from collections.abc import Awaitable, Callable, Generator, Sized
 from json import JSONEncoder
 from typing import Any
 
@@ -67,7 +67,7 @@ class ReplyEncoder:
     @types.coroutine
     def paced(self, awaitable: Awaitable[Result]) -> Generator[Any, Any, Result]:
         """Await a function's result, resuming it only when a reply could be encoded at once."""
-        steps = awaitable if isinstance(awaitable, Coroutine) else _as_coroutine(awaitable)
+        steps = awaitable if type(awaitable) is types.CoroutineType else _as_coroutine(awaitable)
         error: BaseException | None = None
         while True:
             try:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from remote_runtime.host.streams import Streams
+from remote_runtime.host.streams import Writer, read_from
 from remote_runtime.protocol import events
 from remote_runtime.protocol.flow import Lane
 from remote_runtime.protocol.frames import FrameError
@@ -86,10 +86,9 @@ class Connection:
         self._command = command
         self._reconnect_seconds = settings.reconnect_seconds
         self._on_reconnect = on_reconnect
-        self._has_output = asyncio.Event()
-        self._wire = Wire(self._has_output.set, is_resumable=is_resumable)
+        self.writer = Writer(self._take)
+        self._wire = Wire(self.writer.notify, is_resumable=is_resumable)
         self._process: Process | None = None
-        self._streams: Streams | None = None
         self._secret = ""
         self._run_ids = itertools.count(1)
         self._receivers: dict[int, Callable[[events.Event], None]] = {}
@@ -125,11 +124,6 @@ class Connection:
         if isinstance(event, events.Done):
             event = self._renumbered(event, error_to_linux)
         self._wire.send(event, run)
-
-    def hurry(self) -> None:
-        """Nothing is expected that could share a write with what has been queued."""
-        if self._streams is not None:
-            self._streams.hurry()
 
     def open_lane(self, receiver: Callable[[events.Event], None], stream_id: int = 0) -> Lane:
         lane = self._wire.open_lane(stream_id or next(self._run_ids))
@@ -228,9 +222,8 @@ class Connection:
             # A failure at the very first try is the sandbox's fault, unless it says otherwise.
             was_cut = bool(self._breaks) or isinstance(error, ConnectionLostError)
             return cause if was_cut else cause._replace(is_final=True)
-        streams = self._streams = Streams(process, self._take, self._has_output)
-        reader = asyncio.create_task(self._read(process, streams))
-        writer = asyncio.create_task(self._write(streams))
+        reader = asyncio.create_task(self._read(process))
+        writer = asyncio.create_task(self._write(process))
         try:
             await asyncio.wait([reader, writer], return_when=asyncio.FIRST_COMPLETED)
             if not reader.done():  # if the runner has exited, the reader is about to say how
@@ -245,9 +238,9 @@ class Connection:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _read(self, process: Process, streams: Streams) -> _Break:
+    async def _read(self, process: Process) -> _Break:
         try:
-            await streams.read(self._receive)
+            await read_from(process, self._receive)
             self._wire.receive_end()
         except FrameError as error:
             return self._break(str(error), is_final=True)
@@ -255,9 +248,9 @@ class Connection:
             return self._break_from("reading from the runner", error)
         return await self._how_it_ended(process)
 
-    async def _write(self, streams: Streams) -> _Break:
+    async def _write(self, process: Process) -> _Break:
         try:
-            await streams.write()
+            await self.writer.write_to(process)
         except Exception as error:
             return self._break_from("writing to the runner", error)
 

@@ -1,5 +1,7 @@
 """What is sent for a run: its `Start`, for the supervisor, and its program, for the worker."""
 
+import math
+
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import SessionState
@@ -8,19 +10,23 @@ from remote_runtime.protocol import events
 from remote_runtime.protocol.messages import Program
 from remote_runtime.protocol.pieces import Piece
 
+_BLOCK_BYTES = 4096
+"""Files take whole blocks. Counting in them also makes most steps' `Start` like the last one's."""
+
 
 def start_for(
     request: Request, session: SessionState | None, sandbox: PooledSandbox, packages_key: str | None
 ) -> events.Start:
     limits = sandbox.fit(request.limits)
     lasting_limits = sandbox.fit(session.first.limits) if session else limits
+    given_bytes = len(request.code.encode(errors="replace")) + len(request.stdin or b"")
     return events.Start(
         language=request.language,
         session=session.id if session else None,
         limits=vars(limits),
         # Node's heap is sized as it starts, so a session's is sized for all of its steps.
         node_heap_bytes=lasting_limits.memory_bytes,
-        given_bytes=len(request.code.encode(errors="replace")) + len(request.stdin or b""),
+        given_bytes=math.ceil(given_bytes / _BLOCK_BYTES) * _BLOCK_BYTES,
         is_script=request.mode == "script",
         return_files=request.return_files,
         background_limits=vars(lasting_limits) if request.background else None,

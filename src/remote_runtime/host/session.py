@@ -22,6 +22,7 @@ from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import Phase
 from remote_runtime.protocol.host_side import HostRun
 from remote_runtime.protocol.state import HostState
+from remote_runtime.waiter import Alarm
 
 if TYPE_CHECKING:
     from remote_runtime.host.engine import Engine
@@ -94,7 +95,7 @@ class SessionState:
         """That of the files is for the next step, and that of a language for its own next."""
         self._users = 0
         self._idle_seconds = idle_seconds
-        self._idle_timer: asyncio.TimerHandle | None = None
+        self._expiry = Alarm(idle_seconds, self._expire)
         self._closings: set[asyncio.Task[None]] = set()
 
     @property
@@ -267,6 +268,7 @@ class SessionState:
     def discard_live_state(self) -> None:
         """Give up the folder and the interpreters, and say nothing of it."""
         self._stop_idling()
+        self._expiry.cancel()
         if self.slot is None:
             return
         if self.slot.sandbox.connection.lost.done():
@@ -279,22 +281,21 @@ class SessionState:
 
     async def close(self) -> None:
         self._stop_idling()
+        self._expiry.cancel()
         if not self.closed.done():
             self.closed.set_result(None)
         self.lose("it was closed")
         if self._closings:
             await asyncio.wait(self._closings)
 
-    @property
-    def _expiry_reason(self) -> str:
-        return f"it expired after {self._idle_seconds:g} s idle (session_idle_seconds)"
+    def _expire(self) -> None:
+        self.lose(f"it expired after {self._idle_seconds:g} s idle (session_idle_seconds)")
 
     def _begin_idling(self) -> None:
-        self._idle_timer = self._loop.call_later(self._idle_seconds, self.lose, self._expiry_reason)
+        self._expiry.set()
 
     def _stop_idling(self) -> None:
-        if self._idle_timer is not None:
-            self._idle_timer.cancel()
+        self._expiry.clear()
         if self.slot is not None:
             self.slot.withdraw_offer()
 

@@ -1,4 +1,4 @@
-"""Moves bytes between a wire and one process of the provider's.
+"""Moves bytes between a wire and the provider's process that carries it.
 
 One task reads, and never awaits a user's code. One task writes, so that cancelling a run cannot cut
 a frame. Handing bytes to a task costs a turn of the event loop, which is much of a host call's
@@ -14,34 +14,39 @@ from remote_runtime.providers.seam import DirectProcess, Process
 _BYTES_A_TURN = 4096
 
 
-class Streams:
-    """`take` gives the bytes to write next, and `has_output` is set when there may be some."""
+async def read_from(process: Process, receive: Callable[[bytes], None]) -> None:
+    """Return at the end of the process's output."""
+    if isinstance(process, DirectProcess):
+        await process.read_into(receive)
+        return
+    unbroken_bytes = 0
+    while data := await process.read():
+        receive(data)
+        unbroken_bytes += len(data)
+        if unbroken_bytes > _BYTES_A_TURN:  # a flood must not keep the event loop to itself
+            unbroken_bytes = 0
+            await asyncio.sleep(0)
 
-    def __init__(
-        self, process: Process, take: Callable[[], bytes], has_output: asyncio.Event
-    ) -> None:
-        self._process = process
+
+class Writer:
+    """`take` gives the bytes to write next."""
+
+    def __init__(self, take: Callable[[], bytes]) -> None:
         self._take = take
-        self._has_output = has_output
-        self._idle_direct_process: DirectProcess | None = None
-        """Set while the writing task waits for output, with nothing half written."""
+        self._has_output = asyncio.Event()
+        self._idle_process: DirectProcess | None = None
+        """Set while the writing task waits for output, if it can be written to without the task."""
+        self._is_bypassed = False
         self._unwritten = b""
 
-    async def read(self, receive: Callable[[bytes], None]) -> None:
-        """Return at the end of the process's output."""
-        if isinstance(self._process, DirectProcess):
-            await self._process.read_into(receive)
-            return
-        unbroken_bytes = 0
-        while data := await self._process.read():
-            receive(data)
-            unbroken_bytes += len(data)
-            if unbroken_bytes > _BYTES_A_TURN:  # a flood must not keep the event loop to itself
-                unbroken_bytes = 0
-                await asyncio.sleep(0)
+    def notify(self) -> None:
+        """Call when `take` may have something new to give."""
+        if not self._is_bypassed:
+            self._has_output.set()
 
-    async def write(self) -> NoReturn:
-        process = self._process
+    async def write_to(self, process: Process) -> NoReturn:
+        direct = process if isinstance(process, DirectProcess) else None
+        self._unwritten = b""  # It was for an earlier process.
         while True:
             self._has_output.clear()
             while data := self._unwritten or self._take():
@@ -49,14 +54,23 @@ class Streams:
                 await process.write(data)
                 if len(data) > _BYTES_A_TURN:
                     await asyncio.sleep(0)
-            self._idle_direct_process = process if isinstance(process, DirectProcess) else None
+            self._idle_process = direct
             try:
                 await self._has_output.wait()
             finally:
-                self._idle_direct_process = None
+                self._idle_process = None
 
-    def hurry(self) -> None:
-        """Write what can be written now. The task has been woken for it, and does the rest."""
-        if (process := self._idle_direct_process) is not None and not self._unwritten:
-            data = self._take()
-            self._unwritten = data[process.write_now(data) :]
+    def send_at_once(self, queue_output: Callable[[], object]) -> None:
+        """Write what `queue_output` queues in this turn of the event loop, as far as can be."""
+        if (process := self._idle_process) is None or self._unwritten:
+            queue_output()
+            return
+        self._is_bypassed = True
+        try:
+            queue_output()
+        finally:
+            self._is_bypassed = False
+        data = self._take()  # which notifies if it leaves any
+        self._unwritten = data[process.write_now(data) :]
+        if self._unwritten:
+            self.notify()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 from remote_runtime.protocol.frames import Frame, FrameType
@@ -150,7 +150,7 @@ class Start(Event, frame_type=FrameType.START):
     """The fields of `Limits`, by name."""
     node_heap_bytes: int
     given_bytes: int
-    """Its source and stdin, which are kept in its folder but are not charged to it."""
+    """The room for its source and stdin, which are kept in its folder but not charged to it."""
     is_script: bool = False
     return_files: list[str] | None = None
     """Patterns for the files that are to come back. `None` means all."""
@@ -162,6 +162,17 @@ class Start(Event, frame_type=FrameType.START):
     """The key of its environment. "" is for a session that has none yet, and may come to."""
     staging_bytes: int = 0
     """How much the variables that a chore saves or restores may take on disk."""
+
+    def payload(self) -> bytes:
+        """A run usually starts just as the last one did, so that one's payload is kept."""
+        global _latest_start
+        values, payload = _latest_start
+        if values != vars(self):
+            values, payload = _latest_start = dict(vars(self)), super().payload()
+        return payload
+
+
+_latest_start: tuple[dict[str, Any], bytes] = ({}, b"")
 
 
 @dataclass
@@ -278,13 +289,22 @@ def decode(frame: Frame) -> Event | None:
         return None
     if issubclass(event_type, Chunk):
         return event_type(frame.payload)
-    checks = _checks(frame.type)
+    is_repeated = event_type is Start or event_type is Started
+    return (_parse_repeated if is_repeated else _parse)(frame.type, frame.payload)
+
+
+def _parse(frame_type: int, payload: bytes) -> Event | None:
+    checks = _checks(frame_type)
     try:
-        check_bracket_depth(frame.payload, _MAX_DEPTH)
-        given = _from_json(frame.payload.decode()).items()
-        return event_type(**{k: v for k, v in given if k in checks and checks[k](v)})
+        check_bracket_depth(payload, _MAX_DEPTH)
+        given = _from_json(payload.decode()).items()
+        return _EVENT_TYPES[frame_type](**{k: v for k, v in given if k in checks and checks[k](v)})
     except (ValueError, AttributeError, TypeError):
         return None  # it is not JSON, or not an object, or it lacks a field that has no default
+
+
+_parse_repeated = lru_cache(maxsize=4)(_parse)
+"""For the events that are the same from run to run. Nothing changes one that it has received."""
 
 
 @cache

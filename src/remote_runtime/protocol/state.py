@@ -17,7 +17,11 @@ from enum import Enum, auto
 from remote_runtime.protocol.events import End, Rejected, Start, Started, Stop
 
 
-class Local(Enum):
+class _Key(Enum):
+    __hash__ = object.__hash__  # An enum's own is written in Python, and every event needs several.
+
+
+class Local(_Key):
     PROGRAM_SENT = auto()
     """The last byte of the program has left the host's outbox."""
     CONNECTION_LOST = auto()
@@ -28,7 +32,7 @@ class Local(Enum):
     """The program has finished, or its process has exited."""
 
 
-class HostState(Enum):
+class HostState(_Key):
     UNSENT = auto()
     SENDING = auto()
     """The supervisor will hear of the run, but it cannot have the whole program."""
@@ -39,7 +43,7 @@ class HostState(Enum):
     RAN = auto()
 
 
-class SupervisorState(Enum):
+class SupervisorState(_Key):
     RECEIVING = auto()
     CANCELLED = auto()
     """The program is not to start, though its process may have read it already."""

@@ -278,7 +278,7 @@ class NamedSession(SessionState):
         if self.condition is Condition.UNSAVEABLE:
             self.lose("it was idle, and its later steps could not be saved")
         elif self.condition is Condition.UNSETTLED:
-            self.lose(self._expiry_reason)
+            self._expire()
         self._roll_back()
 
     async def save_between_steps(self, *, even_if_working: bool) -> None:
