@@ -18,10 +18,11 @@ def become_runner(path: str, checksum: str) -> None:
         bundle = file.read()
     if hashlib.sha256(bundle).hexdigest() != checksum:
         sys.exit("the runner was changed after its upload")
-    source, _, bytecode = bundle.partition(b"\0")
-    code, names = compile(source, "<runner>", "exec"), {"__name__": "runner", "bytecode": bytecode}
-    del bundle, source, bytecode  # Every process in the sandbox is forked from this one.
-    exec(code, names)
+    loader, *parts = bundle.split(b"\0", 2)
+    del bundle  # Every process in the sandbox is forked from this one.
+    names: dict = {"__name__": "runner"}  # type: ignore[type-arg]
+    exec(compile(loader, "<runner>", "exec"), names)
+    names["start"](parts)
 
 
 def join_runner(socket_folder: str) -> None:

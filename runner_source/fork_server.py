@@ -52,6 +52,7 @@ class ForkServer:
         signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         gc.freeze()  # or each worker's first collection would copy every page
+        gc.enable()
         try:
             with suppress(ConnectionError):
                 self._supervisor.sendall(PREPARED)

@@ -1,9 +1,14 @@
-"""The head of the bundle. The host appends a call to `start` with every other module's source."""
+"""The head of the bundle, which imports the runner from the rest of it.
+
+After a NUL comes a JSON object with every other module's source. After another may come bytecode.
+"""
 
 from __future__ import annotations
 
 import _imp
 import builtins
+import gc
+import json
 import marshal
 import os
 import signal
@@ -22,8 +27,8 @@ _NEEDED_LATER = ("runner_source/supervisor/", "runner_source/worker/")
 class _Bundle:
     """Finds and loads modules from memory, so that nothing but the checked bytes can run."""
 
-    def __init__(self, sources: dict[str, str], bytecode: bytes) -> None:
-        self._sources = sources
+    def __init__(self, sources: bytes, bytecode: bytes = b"") -> None:
+        self._sources: dict[str, str] = json.loads(sources)
         self._compiled: dict[bytes, bytes] = {}
         """Marshalled code, by the hash of its source."""
         if bytecode.startswith(MAGIC_NUMBER):
@@ -33,7 +38,7 @@ class _Bundle:
         self._builtins = {**vars(builtins), "__import__": self._import}
         self._paths = {
             path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path
-            for path in sources
+            for path in self._sources
             if path.endswith(".py")
         }
 
@@ -122,8 +127,10 @@ class _Bundle:
         }
 
 
-def start(sources: dict[str, str]) -> None:
-    bundle: Any = _Bundle(sources, globals().pop("bytecode"))
+def start(parts: list[bytes]) -> None:
+    gc.disable()  # Importing makes little garbage. Each process turns it on once it has its own.
+    bundle: Any = _Bundle(*parts)
+    parts.clear()
     sys.meta_path.insert(0, bundle)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, children's statuses are lost
     folder = os.path.dirname(os.path.realpath(sys.argv[-2]))

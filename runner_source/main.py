@@ -105,6 +105,7 @@ def _serve(
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
         sys.setswitchinterval(0.0005)  # threads at work on folders must not keep the loop waiting
         gc.freeze()  # so that no collection has to go over the modules
+        gc.enable()
         # Not `asyncio.run`: once the host has gone there is nothing to wind down gently.
         return asyncio.SelectorEventLoop(selector()).run_until_complete(supervise())
     finally:

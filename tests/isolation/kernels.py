@@ -1,6 +1,6 @@
 """Lesser kernels, imitated by changing what the bundled runner hears from this one."""
 
-import ast
+import json
 import platform
 from dataclasses import dataclass
 
@@ -37,12 +37,12 @@ class Kernel:
 
     def runner(self):
         """A replacement for `bundle.runner`."""
-        loader, _, argument = bundle.runner().decode().rpartition("\nstart(")
-        sources = ast.literal_eval(argument.rstrip().removesuffix(")"))
+        loader, _, modules = bundle.runner().decode().partition("\0")
+        sources = json.loads(modules)
         sources["runner_source/linux.py"] += _IMITATION.format(
             kernel=self, seccomp_call=_SECCOMP_CALL
         )
         if not self.redirect:
             sources = {path: text for path, text in sources.items() if not path.endswith(".so")}
-        patched = f"{loader}\nstart({sources!a})\n".encode()
+        patched = f"{loader}\0{json.dumps(sources)}".encode()
         return bundle.runner if self == Kernel() else lambda: patched

@@ -148,7 +148,8 @@ async def test_a_spawn_that_fails_later_is_typed(monkeypatch, old, new, cause):
 
 
 async def test_the_unconfined_mode_needs_nothing_of_linux(monkeypatch):
-    portable = bundle.runner().replace(b'sys.platform == "linux"', b"False")
+    portable = bundle.runner().replace(rb"sys.platform == \"linux\"", b"False")
+    assert portable != bundle.runner()
     portable = portable.replace(b"/proc/", b"/no-proc/")
     monkeypatch.setattr(bundle, "runner", lambda: portable)
     code = (

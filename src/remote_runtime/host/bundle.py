@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import marshal
 import os
 import sys
@@ -31,7 +32,7 @@ def runner() -> bytes:
     sources["libraries/cloudpickle.py.txt"] = _cloudpickle_source()
     del sources["runner_source/bootstrap.py"]
     loader = sources.pop("runner_source/loader.py")
-    return f"{loader}\nstart({sources!a})\n".encode()
+    return f"{loader}\0{json.dumps(sources)}".encode()
 
 
 @cache
