@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 
 from remote_runtime import AbortSignal, ConfigurationError, Runtime
 from remote_runtime.codemode import AuditRecord, CodeMode, Group, Policy, StashLimits
+from remote_runtime.integrations.mcp import Approvals
 from tests.cli.command import ROOT
 from tests.codemode.conftest import Scripted, caught, orders, refund, value
 from tests.support.leaks import eventually
@@ -205,6 +206,36 @@ def test_an_audit_record_of_version_1_opens_whole():
 async def test_a_pattern_may_mix_spellings(make, files, pattern):
     async with make({"my-files": files}, policy=Policy(deny=[pattern])) as mode:
         assert (await caught(mode, "my_files.read_file()"))["code"] == "denied"
+
+
+async def test_a_deny_that_matches_no_tool_is_warned_of_once_its_servers_are_listed(
+    make, files, caplog
+):
+    sound = ["shop.refund", "*.read_file", "my-files.import", "my_files.resources"]
+    policy = Policy(deny=[*sound, "shop.refnud", "*.remove*"])
+    warning = "deny: the pattern {!r} matches no listed tool; check its spelling".format
+    async with make({"shop": [orders, refund], "my-files": files}, policy=policy) as mode:
+        assert await value(mode, "await shop.orders(country='SE')")
+        assert caplog.messages == [warning("shop.refnud")]
+        await mode.check()
+        files.revision += 1
+        await mode.check()
+    assert caplog.messages == [warning("shop.refnud"), warning("*.remove*")]
+
+
+async def test_a_deny_is_not_warned_of_while_its_server_cannot_be_listed(make, files, caplog):
+    files.listed = ConnectionError("down")
+    async with make({"my-files": files}, policy=Policy(deny=["my-files.remove"])) as mode:
+        await mode.check()
+    assert caplog.messages == ["my-files is unavailable: ConnectionError('down')"]
+
+
+async def test_an_approval_pattern_that_matches_no_tool_is_warned_of(make, caplog):
+    policy = Policy(approve=Approvals(["shop.refund", "shop.refnud", "shpo.refund"]))
+    async with make({"shop": [orders, refund]}, policy=policy) as mode:
+        assert await value(mode, "await shop.orders(country='SE')")
+    warning = "approve: the pattern {!r} matches no listed tool; check its spelling".format
+    assert caplog.messages == [warning("shpo.refund"), warning("shop.refnud")]
 
 
 async def test_approval_sees_the_arguments_that_the_tool_will_get(make):

@@ -14,7 +14,8 @@ from remote_runtime import identifier_for
 from remote_runtime.codemode import stubs
 from remote_runtime.codemode.errors import ToolError
 from remote_runtime.codemode.functions import FunctionSource
-from remote_runtime.codemode.policy import Policy, check_patterns, matches, permits
+from remote_runtime.codemode.pattern_warnings import PatternWarnings
+from remote_runtime.codemode.policy import Policy, check_patterns, full_names, matches_tool, permits
 from remote_runtime.codemode.ranking import Index, nearest
 from remote_runtime.codemode.sources import Tool, ToolSource
 from remote_runtime.codemode.spellings import (
@@ -116,11 +117,14 @@ class Unavailable(ToolSource):
 
 
 class Server:
-    def __init__(self, name: str, alias: str, source: ToolSource, policy: Policy) -> None:
+    def __init__(
+        self, name: str, alias: str, source: ToolSource, policy: Policy, warnings: PatternWarnings
+    ) -> None:
         self.name, self.alias, self.source = name, alias, source
         self.listing = Listing({}, {}, {})
         self.failure: Exception | None = source.error if isinstance(source, Unavailable) else None
         self._policy = policy
+        self._warnings = warnings
         self._loading: asyncio.Task[None] | None = None
         self._revision: int | None = None
         self._asked_at = self._loaded_at = 0.0
@@ -144,14 +148,9 @@ class Server:
         return self._revision == self.source.revision and self.failure is None
 
     def permits(self, tool: str, alias: str) -> bool:
-        def spelled(*tools: str) -> list[str]:
-            return [f"{server}.{tool}" for server in (self.name, self.alias) for tool in tools]
-
-        # A tool stays denied under its usual spelling when a namesake has taken that from it.
-        usual = spelled(identifier_for(tool, is_global=False))
-        return permits(self._policy, *spelled(tool, alias)) and not matches(
-            self._policy.deny, usual
-        )
+        # If `get-user` has the alias `get_user_2`, then `get_user` can deny it, but not allow it.
+        is_denied = matches_tool(self._policy.deny, self.name, tool, alias)
+        return not is_denied and permits(self._policy, *full_names(self.name, tool, alias))
 
     async def ready(self, *, is_needed: bool, seconds: float = _DISCOVERY_SECONDS) -> None:
         """Have its tools listed, unless they are up to date. A failure is kept in `failure`.
@@ -211,6 +210,7 @@ class Server:
             except Exception as error:
                 _logger.warning("The schema of %s.%s is unusable: %r", self.name, name, error)
                 listing.withheld[alias] = "its schema cannot be read"
+        self._warnings.check(self.name, listing.aliases)
         return listing
 
 
@@ -222,19 +222,22 @@ class Catalogue:
         self.servers: dict[str, Server] = {}
         self.unbound: dict[str, str] = {}
         """The unavailable servers whose names programs use for something else, with the reasons."""
-        for alias, name in distinct_aliases(sources, "servers", is_global=True).items():
+        aliases = distinct_aliases(sources, "servers", is_global=True)
+        names = [*sources, *unavailable]
+        check_patterns(policy, [*names, *map(identifier_for, names)])
+        warnings = PatternWarnings(policy, names)
+        for alias, name in aliases.items():
             if alias in RESERVED_NAMES:
                 raise ValueError(f"programs have a {alias} already; rename that server")
             source = sources[name]
-            self.servers[alias] = Server(name, alias, source, policy)
+            self.servers[alias] = Server(name, alias, source, policy, warnings)
             if isinstance(source, FunctionSource):
                 distinct_aliases([tool.name for tool in source.listed], f"tools of {name}")
         for name, reason in unavailable.items():
             if (alias := identifier_for(name)) in RESERVED_NAMES or alias in self.servers:
                 self.unbound[name] = reason
             else:
-                self.servers[alias] = Server(name, alias, Unavailable(reason), policy)
-        check_patterns(policy, [*sources, *unavailable, *self.servers])
+                self.servers[alias] = Server(name, alias, Unavailable(reason), policy, warnings)
         self._indexed: list[dict[str, Entry]] = []
         self._index: Index[Entry] = Index([])
         self._indexing: asyncio.Task[None] | None = None

@@ -26,10 +26,8 @@ class ToolCall:
 
     def matches(self, patterns: Sequence[str]) -> bool:
         """Whether `deny` would cover this call, if it had these patterns."""
-        usual = identifier_for(self.tool, is_global=False)
-        tools = (self.tool, usual, self.spelling.partition(".")[2] or usual)
-        servers = (self.server, identifier_for(self.server))
-        return matches(patterns, [f"{server}.{tool}" for server in servers for tool in tools])
+        alias = self.spelling.partition(".")[2] or self.tool
+        return matches_tool(patterns, self.server, self.tool, alias)
 
 
 @dataclass(frozen=True)
@@ -76,14 +74,28 @@ def could_reach(pattern: str, server: str) -> bool:
     return any(fnmatchcase(f"{server}.", start) for start in accumulate(f"{pattern}.*"))
 
 
-def matches(patterns: Sequence[str], spellings: Collection[str]) -> bool:
+def full_names(server: str, *tools: str) -> list[str]:
+    """Each tool as `server.tool`, under both the server's own name and its name in programs."""
+    return [f"{name}.{tool}" for name in (server, identifier_for(server)) for tool in tools]
+
+
+def matches_tool(patterns: Sequence[str], server: str, tool: str, alias: str) -> bool:
+    """Whether a pattern matches any spelling of the tool.
+
+    That includes its usual spelling even if its `alias` has a number, as in `get_user_2`.
+    """
+    usual = identifier_for(tool, is_global=False)
+    return _matches(patterns, full_names(server, tool, alias, usual))
+
+
+def _matches(patterns: Sequence[str], spellings: Collection[str]) -> bool:
     forms = [form for pattern in patterns for form in (pattern, f"{pattern}.*")]
     return any(fnmatchcase(name, form) for name in spellings for form in forms)
 
 
 def permits(policy: Policy, *spellings: str) -> bool:
-    is_allowed = policy.allow is None or matches(policy.allow, spellings)
-    return is_allowed and not matches(policy.deny, spellings)
+    is_allowed = policy.allow is None or _matches(policy.allow, spellings)
+    return is_allowed and not _matches(policy.deny, spellings)
 
 
 def strict_groups(policy: Policy, servers: Collection[str]) -> dict[str, str]:
