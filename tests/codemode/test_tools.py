@@ -53,6 +53,11 @@ def test_a_collision_is_refused(servers):
         CodeMode(servers)
 
 
+async def test_an_empty_server_name_lists_every_tool(mode):
+    everything, unnamed = await value(mode, "[await actions.list(), await actions.list('')]")
+    assert unnamed == everything != []
+
+
 async def test_discovery_goes_on_without_a_slow_server_which_joins_later(make, monkeypatch):
     monkeypatch.setattr(catalogue, "_DISCOVERY_SECONDS", 0.05)
     started, listings = asyncio.Event(), []

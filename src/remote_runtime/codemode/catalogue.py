@@ -152,10 +152,11 @@ class Server:
         is_denied = matches_tool(self._policy.deny, self.name, tool, alias)
         return not is_denied and permits(self._policy, *full_names(self.name, tool, alias))
 
-    async def ready(self, *, is_needed: bool, seconds: float = _DISCOVERY_SECONDS) -> None:
+    async def ready(self, *, is_needed: bool, seconds: float | None = None) -> None:
         """Have its tools listed, unless they are up to date. A failure is kept in `failure`.
 
-        Unless this very server `is_needed`, a slow listing or a retry goes on in the background.
+        Unless this very server `is_needed`, a retry goes on in the background, and so does a
+        listing that takes longer than `seconds`, which is `_DISCOVERY_SECONDS` by default.
         """
         if isinstance(self.source, Unavailable):
             return
@@ -171,7 +172,7 @@ class Server:
             await asyncio.wait([self._loading])
         elif self.failure is None:
             # Counted from the listing's start, so that each search does not wait afresh.
-            seconds_left = self._asked_at + seconds - time.monotonic()
+            seconds_left = self._asked_at + (seconds or _DISCOVERY_SECONDS) - time.monotonic()
             await asyncio.wait([self._loading], timeout=max(seconds_left, 0))
 
     async def aclose(self) -> None:
@@ -252,7 +253,7 @@ class Catalogue:
         return server
 
     async def ready(
-        self, aliases: Collection[str] | None = None, seconds: float = _DISCOVERY_SECONDS
+        self, aliases: Collection[str] | None = None, seconds: float | None = None
     ) -> None:
         """Wait for these servers, or for all, but only in the first `seconds` of a listing."""
         chosen = (self.servers[alias] for alias in (self.servers if aliases is None else aliases))
@@ -262,7 +263,7 @@ class Catalogue:
     def entries(self) -> Iterator[Entry]:
         return chain.from_iterable([server.entries.values() for server in self.servers.values()])
 
-    async def index(self, seconds: float = _DISCOVERY_SECONDS) -> Index[Entry]:
+    async def index(self, seconds: float | None = None) -> Index[Entry]:
         """All runs wait for one task to build it, which goes on if any of them is cancelled."""
         await self.ready(seconds=seconds)
         while [id(s.entries) for s in self.servers.values()] != [*map(id, self._indexed)]:

@@ -149,7 +149,7 @@ class Discovery:
     async def _list(
         self, server: str | None = None, offset: int = 0, limit: int = 100
     ) -> list[dict[str, object]]:
-        alias = server and self._catalogue.server(server).alias
+        alias = self._catalogue.server(server).alias if server else None
         await self._catalogue.ready([alias] if alias else None)
         if alias and isinstance(source := self._catalogue.servers[alias].source, Unavailable):
             problem = f"the server {alias} is unavailable: {source.error}"
