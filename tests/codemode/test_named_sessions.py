@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from remote_runtime import ConfigurationError, ErrorKind, Phase, Runtime
 from remote_runtime.codemode import AuditRecord, CodeMode, Group, Policy, ToolError
-from remote_runtime.codemode.membership import StoredMembership, Touched
+from remote_runtime.codemode.membership import Provenance, StoredMembership
 from tests.cli.command import ROOT
 from tests.codemode.conftest import Scripted, caught, value
 from tests.saving.support import Gate
@@ -207,7 +207,7 @@ def test_no_series_of_policies_lets_data_over_a_wall(calls):
     for groups, server in calls:
         try:
             member = StoredMembership(session, SERVERS, groups)
-            member.join(Touched(groups.get(server), frozenset([server])), server)
+            member.join(Provenance(groups.get(server), frozenset([server])), server)
         except ToolError:
             assert used, "the first call is always open"
             continue

@@ -56,6 +56,8 @@ class Parameter:
 
 
 class Entry:
+    """A tool as programs see it. `server`, `alias` and the keys of `parameters` are aliases."""
+
     def __init__(self, server: str, alias: str, tool: Tool) -> None:
         self.server, self.alias, self.tool = server, alias, tool
         self.name = f"{server}.{alias}"
@@ -100,7 +102,7 @@ class Listing:
     withheld: dict[str, str]
     """The tools that are kept from programs, each with the reason."""
     aliases: dict[str, str]
-    """By each tool's own name."""
+    """Each tool's alias, by its own name."""
 
 
 class Unavailable(ToolSource):
@@ -117,6 +119,8 @@ class Unavailable(ToolSource):
 
 
 class Server:
+    """A source and its latest listing. `name` is the operator's, and `alias` is for programs."""
+
     def __init__(
         self, name: str, alias: str, source: ToolSource, policy: Policy, warnings: PatternWarnings
     ) -> None:
@@ -135,7 +139,7 @@ class Server:
 
     @property
     def instructions(self) -> str:
-        """A source from elsewhere may use that attribute for something of its own."""
+        """Empty unless it is a string: a user's subclass may have another use for the name."""
         text = self.source.instructions
         return text if self.entries and isinstance(text, str) else ""
 
@@ -195,7 +199,7 @@ class Server:
 
     def _prepare(self, tools: Iterable[Tool]) -> Listing:
         if not isinstance(self.source, FunctionSource):
-            # The first check would otherwise import it on the event loop. That reports a failure.
+            # Otherwise the first call would import it on the event loop. `check` reports a failure.
             with suppress(ImportError):
                 import_module("remote_runtime.codemode.schema_check")
         named = {tool.name: tool for tool in tools}

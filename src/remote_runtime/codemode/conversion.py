@@ -1,7 +1,7 @@
-"""Converting a Python function's arguments with pydantic, in steps between which others can run.
+"""Converting a Python function's arguments with pydantic, without holding up other threads.
 
 pydantic would hold the GIL from start to end. So its schema is given a call into Python at each
-item of a collection and at each union.
+item of a collection and at each union, which is a `checkpoint`.
 """
 
 import functools
@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaValidator, core_schema
 
+from remote_runtime.codemode.errors import PROBLEMS_SHOWN
 from remote_runtime.codemode.workload import checkpoint, is_large, leave_loop
 
-_PROBLEMS_SHOWN = 5
 _MOST_ERRORS = 5000  # pydantic describes either all of them or none
 _FREE_VISITS = 20
 _MOST_REVISITS = 20_000
@@ -26,7 +26,7 @@ _ITEMS_KEYS = {
     "dict": "values_schema",
 }
 _NOT_SCHEMAS = {"default", "expected", "members", "metadata", "serialization", "config"}
-_STEP_LABELS = ("function-before[_at_item(), ", "function-before[_at_union(), ")
+_CHECKPOINT_LABELS = ("function-before[_at_item(), ", "function-before[_at_union(), ")
 
 
 class Converter:
@@ -53,14 +53,14 @@ class Converter:
         except ValidationError as error:
             if error.error_count() > _MOST_ERRORS:
                 return [f"the arguments have {error.error_count()} mistakes"]
-            errors = error.errors(include_url=False)[:_PROBLEMS_SHOWN]
+            errors = error.errors(include_url=False)[:PROBLEMS_SHOWN]
             return [f"{'.'.join(map(_label, e['loc']))}: {e['msg']}" for e in errors]
         return []
 
     def _build_validator(self, fail_fast: bool) -> SchemaValidator:
-        schema = _with_steps(self._model.__pydantic_core_schema__, fail_fast)
+        schema = _with_checkpoints(self._model.__pydantic_core_schema__, fail_fast)
         try:
-            # Or each model's existing validator, which has no steps, would be used in its place.
+            # Otherwise each model's existing validator, which has no checkpoints, would be used.
             return SchemaValidator(schema, _use_prebuilt=False)
         except TypeError:  # an older pydantic
             return SchemaValidator(schema)
@@ -100,18 +100,19 @@ def _at_union(value: object) -> object:
     return value
 
 
-def _with_steps(node: Any, fail_fast: bool) -> Any:
+def _with_checkpoints(node: Any, fail_fast: bool) -> Any:
     if type(node) in (list, tuple):
-        return type(node)(_with_steps(part, fail_fast) for part in node)
+        return type(node)(_with_checkpoints(part, fail_fast) for part in node)
     if not isinstance(node, dict):
         return node
     kind = node.get("type")
     if not isinstance(kind, str):  # a table of fields or choices
-        return {key: _with_steps(part, fail_fast) for key, part in node.items()}
-    if kind == "json":  # a step would turn what it parses into Python, whose rules are stricter
+        return {key: _with_checkpoints(part, fail_fast) for key, part in node.items()}
+    if kind == "json":  # a checkpoint would have it validated as Python, which is stricter
         return node
     copy = {
-        k: part if k in _NOT_SCHEMAS else _with_steps(part, fail_fast) for k, part in node.items()
+        k: part if k in _NOT_SCHEMAS else _with_checkpoints(part, fail_fast)
+        for k, part in node.items()
     }
     before = core_schema.no_info_before_validator_function
     if kind == "union":
@@ -125,10 +126,10 @@ def _with_steps(node: Any, fail_fast: bool) -> Any:
 
 
 def _label(step: int | str) -> str:
-    """A step of an error's path. That of a union's choice names its type, and our calls in it."""
+    """One part of an error's path, less the checkpoints that pydantic names in a union's types."""
     label = str(step)
     if len(label) > 1000:
         return "..."
-    for ours in _STEP_LABELS:
+    for ours in _CHECKPOINT_LABELS:
         label = label.replace(ours, "").removesuffix("]" * label.count(ours))
     return label

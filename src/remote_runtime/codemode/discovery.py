@@ -1,4 +1,4 @@
-"""`actions`: how a program learns what tools there are. None of it touches a tool."""
+"""Looking tools up and checking their arguments, for `actions` and before each tool call."""
 
 import logging
 from collections.abc import Callable
@@ -7,13 +7,12 @@ from typing import Any, NoReturn, Protocol
 
 from remote_runtime.codemode import stubs
 from remote_runtime.codemode.catalogue import Catalogue, Entry, Server, Unavailable
-from remote_runtime.codemode.errors import ToolError
+from remote_runtime.codemode.errors import PROBLEMS_SHOWN, ToolError
 from remote_runtime.codemode.ranking import nearest
 from remote_runtime.codemode.spellings import alias_for
 from remote_runtime.codemode.workload import Workload, checkpoint, is_large, leave_loop
 
 _MAX_PAGE = 1000
-_PROBLEMS_SHOWN = 5
 _SUGGESTION_SECONDS = 1  # how long a misspelled name waits for the other servers to start
 
 
@@ -39,7 +38,7 @@ class Discovery:
             "check": self._check,
         }
 
-    async def look_up(self, server: Server, member: str) -> Entry | None:
+    async def look_up(self, server: Server, tool_name: str) -> Entry | None:
         """Return `None` if the server has no such tool, and raise if it cannot be used."""
         await server.ready(is_needed=True)
         if (failure := server.failure) is not None:
@@ -48,24 +47,24 @@ class Discovery:
             retryable = not isinstance(failure, ToolError) or failure.retryable
             problem = f"the server {server.alias} is unavailable: {reason}"
             raise ToolError(problem, code="unavailable", retryable=retryable)
-        alias = server.listing.aliases.get(member) or alias_for(member)
+        alias = server.listing.aliases.get(tool_name) or alias_for(tool_name)
         if (reason := server.listing.withheld.get(alias)) is not None:
             raise ToolError(f"{server.alias}.{alias} cannot be called: {reason}", code="denied")
         return server.entries.get(alias)
 
-    async def _named(self, name: str) -> Entry:
-        server, member = await self.split(name)
-        return await self.look_up(server, member) or await self.refuse_unknown(server, member)
+    async def _entry_named(self, name: str) -> Entry:
+        server, tool_name = await self.split(name)
+        return await self.look_up(server, tool_name) or await self.refuse_unknown(server, tool_name)
 
     async def split(self, name: str) -> tuple[Server, str]:
-        server, dot, member = name[:1000].partition(".")
+        server, dot, tool_name = name[:1000].partition(".")
         if not dot:
             close = [entry.name for entry in await self._suggestions(name)]
             raise ToolError("a tool's name is server.tool", code="unknown-tool", nearest=close)
-        return self._catalogue.server(server), member
+        return self._catalogue.server(server), tool_name
 
-    async def refuse_unknown(self, server: Server, member: str) -> NoReturn:
-        alias, entries = alias_for(member), server.entries
+    async def refuse_unknown(self, server: Server, tool_name: str) -> NoReturn:
+        alias, entries = alias_for(tool_name), server.entries
         close = [entries[known] for known in await self._work.do(lambda: nearest(alias, entries))]
         close = close or await self._suggestions(alias)
         raise ToolError(
@@ -97,7 +96,7 @@ class Discovery:
             elif parameter is None and not entry.takes_more:
                 problems.append(f"there is no parameter {key[:80]!r}")
                 close += nearest(key, entry.parameters)[:1]
-            if len(problems) == _PROBLEMS_SHOWN:
+            if len(problems) == PROBLEMS_SHOWN:
                 break
             arguments[name] = value
         source = self._catalogue.servers[entry.server].source
@@ -132,9 +131,9 @@ class Discovery:
             for name, reason in self._catalogue.unbound.items()
         ]
         servers = self._catalogue.servers.values()
-        return await self._work.do(lambda: [*map(self._about, servers), *unbound])
+        return await self._work.do(lambda: [*map(self._server_summary, servers), *unbound])
 
-    def _about(self, server: Server) -> dict[str, object]:
+    def _server_summary(self, server: Server) -> dict[str, object]:
         texts = {
             "reason": why_unavailable(server, self._redact),
             "instructions": server.instructions,
@@ -172,7 +171,7 @@ class Discovery:
         )
 
     async def _describe(self, name: str) -> dict[str, object]:
-        entry = await self._named(name)
+        entry = await self._entry_named(name)
         return await self._work.do(
             lambda: {
                 "name": entry.name,
@@ -187,7 +186,9 @@ class Discovery:
         self, name: str, arguments: dict[str, Any] | None = None, /, **keywords: Any
     ) -> dict[str, object]:
         try:
-            await self.arguments_for(await self._named(name), {**(arguments or {}), **keywords})
+            await self.arguments_for(
+                await self._entry_named(name), {**(arguments or {}), **keywords}
+            )
         except ToolError as error:
             if error.code == "budget":  # which says nothing about the arguments
                 raise

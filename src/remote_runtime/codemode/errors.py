@@ -4,6 +4,10 @@ from collections.abc import Sequence
 
 from remote_runtime import CallError
 
+PROBLEMS_SHOWN = 5
+"""How many mistakes in a call's arguments one error describes."""
+MISSING_EXTRA = "code mode needs: pip install 'remote-runtime[codemode]'"
+
 
 class ToolError(CallError):
     """A failure that the program can catch. Raise it from a tool to choose its code.
@@ -30,4 +34,4 @@ class ToolError(CallError):
         )
         self.code, self.retryable = code, retryable
         self.nearest, self.signature = list(nearest), signature
-        self._reason = message
+        self._reason = message  # without the hints, for quoting in another error

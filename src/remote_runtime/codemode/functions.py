@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, create_model
 
 from remote_runtime import on_host_thread
 from remote_runtime.codemode.conversion import Converter
+from remote_runtime.codemode.errors import MISSING_EXTRA
 from remote_runtime.codemode.sources import Tool, ToolSource
 
 Functions = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
@@ -44,7 +45,7 @@ class _Function:
         try:
             import docstring_parser
         except ImportError:
-            raise ImportError("code mode needs: pip install 'remote-runtime[codemode]'") from None
+            raise ImportError(MISSING_EXTRA) from None
 
         self._function = function
         signature = inspect.signature(function, eval_str=True)

@@ -18,7 +18,7 @@ _PROGRAMS = (
 def for_search(servers: Collection[str]) -> str:
     return (
         "Find tools, by running a short Python or TypeScript program against their catalogue. "
-        f"{_PROGRAMS} No tool can be called from here.\n{_ACTIONS}\n{_name(servers)}"
+        f"{_PROGRAMS} No tool can be called from here.\n{_ACTIONS}\n{_servers_line(servers)}"
     )
 
 
@@ -39,13 +39,13 @@ def for_execute(servers: Collection[str], runtime: Runtime) -> str:
             "parallel(functions, {concurrency, failFast}), gives {results, errors}.",
             "await resources.list(server); await resources.read(server, uri) gives "
             "{content, fragment}.",
-            _name(servers),
+            _servers_line(servers),
         ]
     lines.append("await stash.put(key, value), .get(key), .delete(key), .keys() last between runs.")
-    return "\n".join(lines + _on_grants(runtime))
+    return "\n".join(lines + _packages_and_hosts(runtime))
 
 
-def _on_grants(runtime: Runtime) -> list[str]:
+def _packages_and_hosts(runtime: Runtime) -> list[str]:
     lines = []
     if runtime.packages:
         lines.append(f"Installed packages: {_listed(runtime.packages)}.")
@@ -57,7 +57,7 @@ def _on_grants(runtime: Runtime) -> list[str]:
     return lines
 
 
-def _name(servers: Collection[str]) -> str:
+def _servers_line(servers: Collection[str]) -> str:
     return f"Servers: {_listed(servers) or 'none'}."
 
 

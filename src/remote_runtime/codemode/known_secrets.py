@@ -18,7 +18,7 @@ _BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
 _REST_OF_WORD = re.compile(rf"\S{{0,{_WORD_CHARS}}}")
 
 
-def start_without(text: str, secrets: Iterable[str]) -> str:
+def redacted_start(text: str, secrets: Iterable[str]) -> str:
     """The start of the text, with the secrets replaced. The cut splits no secret and no token."""
     secrets = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
     end = _cut_between_words(text)

@@ -20,7 +20,7 @@ from remote_runtime.codemode.errors import ToolError
 _GROUP, _USED, _CLOSED = "codemode:group:", "codemode:used:", "codemode:closed:"
 
 
-class Touched(NamedTuple):
+class Provenance(NamedTuple):
     """Where some data may have come from."""
 
     group: str | None = None
@@ -28,22 +28,22 @@ class Touched(NamedTuple):
 
 
 class Membership:
-    """That of a run, or of a session that has no name."""
+    """The servers and the strict group that a run, or a session with no name, has used."""
 
     _subject = "this program"
 
     def __init__(self) -> None:
-        self._touched = Touched()
+        self._provenance = Provenance()
 
-    def touched(self) -> Touched:
-        return self._touched
+    def provenance(self) -> Provenance:
+        return self._provenance
 
-    def join(self, source: Touched, what: str) -> None:
+    def join(self, source: Provenance, what: str) -> None:
         """Call this before anything passes between a program and the source.
 
         It never waits, so of two concurrent calls exactly one comes first.
         """
-        own = self.touched()
+        own = self.provenance()
         if source.group is not None and own.group not in (None, source.group):
             raise ToolError(
                 f"{what} is closed to {self._subject}, "
@@ -51,14 +51,14 @@ class Membership:
                 code="group-closed",
             )
         group = source.group if own.group is None else own.group
-        self._record(Touched(group, own.servers | source.servers))
+        self._record(Provenance(group, own.servers | source.servers))
 
-    def _record(self, touched: Touched) -> None:
-        self._touched = touched
+    def _record(self, provenance: Provenance) -> None:
+        self._provenance = provenance
 
 
 class StoredMembership(Membership):
-    """That of a named session. `groups` maps those of `servers` that are in one to their group."""
+    """The same for a named session, kept in its tags. `groups` maps servers to strict groups."""
 
     _subject = "this session"
 
@@ -69,7 +69,7 @@ class StoredMembership(Membership):
         self._servers = servers
         self._groups = groups
 
-    def touched(self) -> Touched:
+    def provenance(self) -> Provenance:
         """Raise if the session is sealed."""
         tags, groups = self._session.tags, self._groups
         used = _names_in(tags, _USED)
@@ -84,13 +84,13 @@ class StoredMembership(Membership):
         for server in sorted(_names_in(tags, _CLOSED)):
             if server in self._servers and groups.get(server) in (None, group):
                 raise _sealed(f"the server {server!r} was closed to it, and the policy has changed")
-        return Touched(group, used)
+        return Provenance(group, used)
 
-    def _record(self, touched: Touched) -> None:
-        tags = [_USED + server for server in touched.servers]
-        if touched.group is not None:
-            closed = (server for server, group in self._groups.items() if group != touched.group)
-            tags += [_GROUP + touched.group, *(_CLOSED + server for server in closed)]
+    def _record(self, provenance: Provenance) -> None:
+        tags = [_USED + server for server in provenance.servers]
+        if provenance.group is not None:
+            closed = (server for server, group in self._groups.items() if group != provenance.group)
+            tags += [_GROUP + provenance.group, *(_CLOSED + server for server in closed)]
         known = self._session.tags
         try:
             for tag in tags:

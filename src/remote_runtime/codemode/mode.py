@@ -1,4 +1,4 @@
-"""The front of code mode."""
+"""`CodeMode` and `CodeSession`, which run programs with the tools as their bindings."""
 
 import asyncio
 import hashlib
@@ -99,9 +99,9 @@ class CodeMode:
             is_audited=audit is not None,
         )
         self._runtime, self._owns_runtime = runtime or Runtime(), runtime is None
-        if self._shared.groups and (way_out := _way_out(self._runtime)):
+        if self._shared.groups and (leak_route := _leak_route(self._runtime)):
             raise ConfigurationError(
-                f"strict groups cannot hold while programs {way_out}; give up one of them"
+                f"strict groups cannot hold while programs {leak_route}; give up one of them"
             )
         self._auditor = None if audit is None else Auditor(audit)
 
@@ -184,12 +184,14 @@ class CodeMode:
         The name belongs to `tenant`, which is the client unless it is given.
         """
         tenant = client if tenant is None else tenant
-        session = self._runtime.session(language=_checked(language), tenant=tenant, name=name)
-        member = Membership()
+        session = self._runtime.session(
+            language=_canonical_language(language), tenant=tenant, name=name
+        )
+        membership = Membership()
         if name is not None:
             servers = {server.name for server in self._shared.catalogue.servers.values()}
-            member = StoredMembership(session, servers, self._shared.groups)
-        return CodeSession(self, session, member, language, client, tenant)
+            membership = StoredMembership(session, servers, self._shared.groups)
+        return CodeSession(self, session, membership, language, client, tenant)
 
     async def stubs(self, language: str = "python", names: Collection[str] = ("*",)) -> str:
         """Typed declarations, for a prompt, of the tools that match these patterns."""
@@ -201,7 +203,7 @@ class CodeMode:
             for entry in self._shared.catalogue.entries()
             if any(name == entry.server or fnmatchcase(entry.name, name) for name in patterns)
         )
-        return await asyncio.to_thread(stubs.render, chosen, _checked(language))
+        return await asyncio.to_thread(stubs.render, chosen, _canonical_language(language))
 
     async def aclose(self) -> None:
         self._shared.is_closed = True
@@ -231,10 +233,12 @@ class CodeMode:
             raise RuntimeClosedError("this CodeMode is closed; make a new one")
         if unknown := options.keys() - ExecuteOptions.__optional_keys__:
             raise TypeError(f"{mode} takes no argument {min(unknown)!r}")
-        language, given = _checked(language), options.get("limits") or Limits()
+        language, given = _canonical_language(language), options.get("limits") or Limits()
         limits = self._runtime.limits.model_copy(update=given.model_dump(exclude_unset=True))
-        member, name = (session._member, session._session.name) if session else (Membership(), None)
-        toolbox = Toolbox(self._shared, language, client, member, limits.calls)
+        membership, name = (
+            (session._membership, session._session.name) if session else (Membership(), None)
+        )
+        toolbox = Toolbox(self._shared, language, client, membership, limits.calls)
         arguments: dict[str, Any] = {
             **options,
             "limits": limits.model_copy(update={"calls": limits.calls + _FREE_CALLS}),
@@ -281,7 +285,7 @@ class CodeSession:
         self,
         mode: CodeMode,
         session: Session,
-        member: Membership,
+        membership: Membership,
         language: str,
         client: str | None,
         tenant: str | None,
@@ -291,8 +295,8 @@ class CodeSession:
         self._language = language
         self._client = client
         self._tenant = tenant
-        self._member = member
-        self._checking = asyncio.Lock()  # so that a step is checked only once its turn has come
+        self._membership = membership
+        self._step_lock = asyncio.Lock()  # so that a step is checked just before it runs
 
     async def execute(
         self, code: str, *, language: str | None = None, **options: Unpack[ExecuteOptions]
@@ -311,9 +315,9 @@ class CodeSession:
         await self.aclose()
 
     async def _step(self, code: str, **arguments: Any) -> RunResult:
-        if self._session.name is None or not _way_out(self._mode.runtime):
+        if self._session.name is None or not _leak_route(self._mode.runtime):
             return await self._session.run(code, **arguments)
-        async with self._checking:
+        async with self._step_lock:
             try:
                 await self._check_is_in_no_group()
             except (StoreError, TimeoutError) as error:
@@ -328,9 +332,9 @@ class CodeSession:
             return await self._session.run(code, **arguments)
 
     async def _check_is_in_no_group(self) -> None:
-        """With a way out, a program needs no tool to send data there, so it must not even start.
+        """Refuse to start a step that could send a strict group's data out without any tool.
 
-        The session's own tags are current only once it has, so the store is asked instead.
+        The session's own tags are current only once a step has started, so the store is asked.
         """
         async with asyncio.timeout(_LISTING_SECONDS):
             stored = await self._mode.runtime.list_sessions(tenant=self._tenant)
@@ -338,15 +342,15 @@ class CodeSession:
             if info.name == self._session.name and (groups := groups_in(info.tags)):
                 raise ConfigurationError(
                     f"the session {info.name!r} has used the strict group {min(groups)!r}, so it "
-                    f"cannot run while programs {_way_out(self._mode.runtime)}; use a new session"
+                    f"cannot run while programs {_leak_route(self._mode.runtime)}; use a new session"
                 )
 
 
-def _way_out(runtime: Runtime) -> str | None:
+def _leak_route(runtime: Runtime) -> str | None:
     """How a program could send data out with no tool, if it could.
 
-    The names in a program's text go to the index, so a session's next program could spell out there
-    what the last one read. Even a choice among a few permitted names and versions says something.
+    The package names that a program asks for go to the package index, so a session's next program
+    could encode in them what the last one read. Even a choice among permitted names carries data.
     """
     if runtime.network:
         return "have the network"
@@ -357,7 +361,7 @@ def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _checked(language: str) -> str:
+def _canonical_language(language: str) -> str:
     if language not in _LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(_LANGUAGES)}, not {language!r}")
     return _LANGUAGES[language]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Generic, TypeVar
 
+from remote_runtime.codemode.errors import MISSING_EXTRA
 from remote_runtime.codemode.workload import checkpoint
 
 Item = TypeVar("Item")
@@ -26,7 +27,7 @@ def nearest(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> list[str
     try:
         from rapidfuzz import fuzz, process
     except ImportError:
-        raise ImportError("code mode needs: pip install 'remote-runtime[codemode]'") from None
+        raise ImportError(MISSING_EXTRA) from None
 
     name, rest = name[:_NAME_CHARS], iter(known)
     scored: list[tuple[float, str]] = []
@@ -54,18 +55,18 @@ class Index(Generic[Item]):
         scores: dict[int, float] = defaultdict(float)
         for word in list(dict.fromkeys(_words(query[:1000])))[:_QUERY_WORDS]:
             best: dict[int, float] = {}
-            for known, trust in self._readings(word):
+            for known, confidence in self._matching_words(word):
                 checkpoint()
                 postings = self._postings[known]
                 rarity = math.log(1 + len(self._items) / len(postings))
                 for place, weight in postings.items():
-                    best[place] = max(best.get(place, 0), trust * rarity * weight)
+                    best[place] = max(best.get(place, 0), confidence * rarity * weight)
             for place, score in best.items():
                 scores[place] += score
         ranked = heapq.nsmallest(limit, scores, key=lambda place: (-scores[place], place))
         return [self._items[place] for place in ranked]
 
-    def _readings(self, word: str) -> list[tuple[str, float]]:
+    def _matching_words(self, word: str) -> list[tuple[str, float]]:
         if word in self._postings:
             return [(word, 1)]
         similar = nearest(word, self._postings, cutoff=0.72)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from remote_runtime.codemode.known_secrets import start_without
+from remote_runtime.codemode.known_secrets import redacted_start
 
 _SHOWN_CHARS = 2000
 # A program could pass a list of guesses at a short password, so only this much counts as passed.
@@ -51,7 +51,7 @@ def redact(
     passed: Collection[str] = (),
 ) -> str:
     """Remove these secrets, and whatever looks like a credential, an address or a host's path."""
-    text = start_without(text, secrets)
+    text = redacted_start(text, secrets)
     # Servers resolve a relative path against their folder, and report the two together.
     folders = [value.rstrip("/") for value in plain_values if value.startswith("/")]
     joined = (f"{folder}/{name.removeprefix('./')}" for folder in folders for name in passed)

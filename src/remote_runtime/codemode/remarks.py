@@ -10,19 +10,19 @@ _MOST_NOTES = 5
 _QUOTED_CHARS = 1500
 _MOST_IMAGES = 10
 _IMAGES_BYTES = 16 * 2**20
-_PNG = b"\x89PNG\r\n\x1a\n"
-_MISREADINGS = ("AttributeError: 'str'", "TypeError: string indices")
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_STRING_USED_AS_DATA = ("AttributeError: 'str'", "TypeError: string indices")
 
 
 class Remarks:
-    """Those of one run."""
+    """The notes and images that one run's tool calls add to its result."""
 
     def __init__(self) -> None:
         self._notes: dict[str, None] = {}
         self._has_more = False
         self._images: dict[bytes, str] = {}
         """Each with its MIME type."""
-        self._sent_json_text: str | None = None
+        self._json_text_tool: str | None = None
 
     def add_left_out(self, tool: str, parts: Sequence[Part]) -> None:
         """These parts came beside the value that the program was given."""
@@ -37,17 +37,17 @@ class Remarks:
             self._has_more = True
 
     def add_json_text(self, tool: str) -> None:
-        self._sent_json_text = tool
+        self._json_text_tool = tool
 
     def add_to(self, result: RunResult) -> RunResult:
         notes = list(self._notes)
         if notes:
             more = "More replies had something beside their data. " * self._has_more
             notes.append(f"{more}`actions.call(name, arguments)` gives a program all of a reply.")
-        if self._sent_json_text and _has_misread_text(result):
+        if self._json_text_tool and _used_string_as_data(result):
             notes.append(
-                f"{self._sent_json_text} gave JSON as text. Parse it with `json.loads`, or use "
-                f'`(await actions.call("{self._sent_json_text}", arguments))["data"]`.'
+                f"{self._json_text_tool} gave JSON as text. Parse it with `json.loads`, or use "
+                f'`(await actions.call("{self._json_text_tool}", arguments))["data"]`.'
             )
         if not notes:
             return result
@@ -72,17 +72,17 @@ class Remarks:
 
     def _keep_image(self, mime_type: str, data: bytes) -> bool:
         # Whoever reads a result's PNGs relies on their signatures having been checked.
-        is_sound = mime_type in ("image/jpeg", "image/webp", "image/gif") or (
-            mime_type == "image/png" and data.startswith(_PNG)
+        is_valid = mime_type in ("image/jpeg", "image/webp", "image/gif") or (
+            mime_type == "image/png" and data.startswith(_PNG_SIGNATURE)
         )
         size_bytes = len(data) + sum(map(len, self._images))
-        if is_sound and len(self._images) < _MOST_IMAGES and size_bytes <= _IMAGES_BYTES:
+        if is_valid and len(self._images) < _MOST_IMAGES and size_bytes <= _IMAGES_BYTES:
             self._images[data] = mime_type
         return data in self._images
 
 
-def _has_misread_text(result: RunResult) -> bool:
-    """In Python that raises. In TypeScript it does not, so there the runner has its own note."""
+def _used_string_as_data(result: RunResult) -> bool:
+    """Only Python raises for that mistake. For TypeScript, the runner adds a note of its own."""
     if (error := result.error) is None or error.kind is not ErrorKind.EXCEPTION:
         return False
-    return error.message.startswith(_MISREADINGS)
+    return error.message.startswith(_STRING_USED_AS_DATA)

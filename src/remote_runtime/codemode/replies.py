@@ -124,6 +124,6 @@ def _texts_in(value: object) -> set[str]:
 
 
 def _as_text(part: Part) -> Any:
-    """As it would stand in JSON."""
+    """The part's content as a JSON value would hold it, with bytes in base64."""
     content = part if isinstance(part, str) else part.get("data", part.get("uri"))
     return base64.b64encode(content).decode() if isinstance(content, bytes) else content

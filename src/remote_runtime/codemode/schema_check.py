@@ -19,7 +19,8 @@ from jsonschema import ValidationError
 from jsonschema.validators import extend, validator_for
 from referencing import Registry
 
-from remote_runtime.codemode import patterns
+from remote_runtime.codemode import bounded_regex
+from remote_runtime.codemode.errors import PROBLEMS_SHOWN
 from remote_runtime.codemode.sizes import json_size, shown
 from remote_runtime.codemode.workload import checkpoint
 
@@ -30,7 +31,6 @@ _SECONDS_PER_BYTE = 4e-6
 _MOST_BYTES = 100_000  # larger arguments earn no more time
 _OUTLINE_SECONDS = 0.02
 _MAX_NESTING = 150
-_PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 1000
 _SHORT_ENUM = 50
 # These ask whether a subschema holds, so they need a sure answer from it.
@@ -72,7 +72,7 @@ class _UndecidedError(Exception):
 
 
 class _Pass:
-    """One walk over the arguments."""
+    """One walk over the arguments. With `is_outline`, it checks only their rough shape."""
 
     def __init__(self, schema: Mapping[str, Any], seconds: float, *, is_outline: bool) -> None:
         self.is_outline = is_outline
@@ -88,12 +88,13 @@ class _Pass:
         found: list[ValidationError] = []
         try:
             with suppress(_UndecidedError):
-                found.extend(islice(validator.iter_errors(_view(arguments)), _PROBLEMS_SHOWN))
+                found.extend(islice(validator.iter_errors(_view(arguments)), PROBLEMS_SHOWN))
         finally:
             _current_pass.reset(token)
         return found
 
     def tick(self) -> None:
+        """Charge the CPU time since the last tick, and raise if none is left."""
         checkpoint()
         now = time.thread_time()
         gap, self._ticked_at = now - self._ticked_at, now
@@ -122,7 +123,7 @@ _current_pass: ContextVar[_Pass] = ContextVar("pass")
 
 
 def _view(value: Any) -> Any:
-    """The value, made to tick when it is read and to be brief in `jsonschema`'s messages."""
+    """The value as a subclass that checks the clock when it is read, and has a short `repr`."""
     _current_pass.get().tick()
     kind = _VIEWS.get(type(value))
     return value if kind is None else kind(value)
@@ -204,7 +205,7 @@ def _bounded(name: str, keyword: _Keyword) -> _Keyword:
             if walk.nesting > _MAX_NESTING or (walk.is_outline and is_costly):
                 raise _UndecidedError
             # Under a branch, one error settles the matter, and the rest could be very many.
-            wanted = 1 if is_in_branch else _PROBLEMS_SHOWN
+            wanted = 1 if is_in_branch else PROBLEMS_SHOWN
             errors.extend(islice(keyword(validator, value, instance, schema) or (), wanted))
         except (_UndecidedError, RecursionError):
             if is_in_branch:
@@ -219,7 +220,7 @@ def _bounded(name: str, keyword: _Keyword) -> _Keyword:
 
 def _matches(pattern: str, text: str) -> bool:
     _current_pass.get().tick()
-    if (is_found := patterns.search(pattern, text)) is None:
+    if (is_found := bounded_regex.search(pattern, text)) is None:
         raise _UndecidedError
     return is_found
 

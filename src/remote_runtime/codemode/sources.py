@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from remote_runtime.codemode.errors import ToolError
+from remote_runtime.codemode.errors import MISSING_EXTRA, ToolError
 
 Part: TypeAlias = str | Mapping[str, Any]
 
@@ -81,7 +81,7 @@ class ToolSource(ABC):
         try:
             from remote_runtime.codemode.schema_check import problems_with
         except ImportError:
-            raise ImportError("code mode needs: pip install 'remote-runtime[codemode]'") from None
+            raise ImportError(MISSING_EXTRA) from None
 
         try:
             return problems_with(arguments, tool.input_schema)

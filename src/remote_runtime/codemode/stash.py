@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from remote_runtime.codemode.errors import ToolError
-from remote_runtime.codemode.membership import Membership, Touched
+from remote_runtime.codemode.membership import Membership, Provenance
 from remote_runtime.codemode.packing import Packed
 
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -30,12 +30,12 @@ class StashLimits(BaseModel):
 @dataclass(frozen=True)
 class _Item:
     value: Packed
-    source: Touched
+    provenance: Provenance
     expires_at: float
 
 
 class Stash:
-    """It belongs to no event loop: each use checks deadlines, and a thread frees what is unused."""
+    """Usable from any event loop. Each use drops expired items, and a timer thread does so too."""
 
     def __init__(self, limits: StashLimits) -> None:
         self._limits = limits
@@ -45,13 +45,18 @@ class Stash:
         self._sweep_at = math.inf
 
     def put(
-        self, client: str | None, member: Membership, key: str, value: Packed, seconds: float | None
+        self,
+        client: str | None,
+        membership: Membership,
+        key: str,
+        value: Packed,
+        seconds: float | None,
     ) -> None:
         limits, size = self._limits, len(value.data)
         if seconds is not None and (type(seconds) not in (int, float) or not seconds > 0):
             raise ToolError("seconds must be a positive number", code="invalid-arguments")
         with self._lock:
-            self._to_change(client, member, key)
+            self._find_changeable(client, membership, key)
             others = [item for name, item in self._items_of(client).items() if name != key]
             for is_over, problem in (
                 (size > limits.value_bytes, f"a value may have {limits.value_bytes} bytes"),
@@ -64,30 +69,30 @@ class Stash:
                 if is_over:
                     raise ToolError(f"the stash cannot take this: {problem}", code="stash-full")
             expires_at = time.monotonic() + min(seconds or limits.seconds, limits.seconds)
-            item = _Item(value, member.touched(), expires_at)
+            item = _Item(value, membership.provenance(), expires_at)
             self._items_by_client.setdefault(client, {})[key] = item
             self._sweep_by(expires_at)
 
-    def get(self, client: str | None, member: Membership, key: str) -> Packed | None:
+    def get(self, client: str | None, membership: Membership, key: str) -> Packed | None:
         with self._lock:
             if (item := self._find(client, key)) is None:
                 return None
-        member.join(item.source, "that key")
+        membership.join(item.provenance, "that key")
         return item.value
 
-    def delete(self, client: str | None, member: Membership, key: str) -> bool:
+    def delete(self, client: str | None, membership: Membership, key: str) -> bool:
         with self._lock:
-            if self._to_change(client, member, key) is None:
+            if self._find_changeable(client, membership, key) is None:
                 return False
             del self._items_by_client[client][key]
             return True
 
-    def keys(self, client: str | None, member: Membership) -> list[str]:
+    def keys(self, client: str | None, membership: Membership) -> list[str]:
         """A key's name is data too, so a strict group's are shown only inside it."""
-        shown = (None, member.touched().group)
+        shown = (None, membership.provenance().group)
         with self._lock:
             items = self._items_of(client)
-            return sorted(key for key, item in items.items() if item.source.group in shown)
+            return sorted(key for key, item in items.items() if item.provenance.group in shown)
 
     def clear(self) -> None:
         with self._lock:
@@ -96,11 +101,13 @@ class Stash:
                 self._sweeper.cancel()
             self._sweeper, self._sweep_at = None, math.inf
 
-    def _to_change(self, client: str | None, member: Membership, key: str) -> _Item | None:
-        """Changing a key from another side of a group's wall would be a way to signal across it."""
-        group = member.touched().group
-        if (item := self._find(client, key)) is not None and item.source.group != group:
-            problem = "that key was put from another side of a strict group's wall; use a new key"
+    def _find_changeable(
+        self, client: str | None, membership: Membership, key: str
+    ) -> _Item | None:
+        """Only the group that put a key may change it, or changes could carry data between groups."""
+        group = membership.provenance().group
+        if (item := self._find(client, key)) is not None and item.provenance.group != group:
+            problem = "that key was put under another strict group, or under none; use a new key"
             raise ToolError(problem, code="group-closed")
         return item
 

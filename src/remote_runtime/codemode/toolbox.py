@@ -1,4 +1,4 @@
-"""One run's way to the tools, resources and stash: checked, budgeted, redacted and audited."""
+"""One run's bindings. Their calls are checked, budgeted, redacted and audited here."""
 
 import asyncio
 import codecs
@@ -21,7 +21,7 @@ from remote_runtime.codemode.audit import AuditEvent, digest
 from remote_runtime.codemode.catalogue import Catalogue, Entry, Server
 from remote_runtime.codemode.discovery import Discovery
 from remote_runtime.codemode.errors import ToolError
-from remote_runtime.codemode.membership import Membership, Touched
+from remote_runtime.codemode.membership import Membership, Provenance
 from remote_runtime.codemode.packing import pack, unpack
 from remote_runtime.codemode.policy import Policy, ToolCall
 from remote_runtime.codemode.redaction import redact, texts_in
@@ -57,13 +57,13 @@ class Shared:
 
 class Toolbox:
     def __init__(
-        self, shared: Shared, language: str, client: str | None, member: Membership, budget: int
+        self, shared: Shared, language: str, client: str | None, membership: Membership, budget: int
     ) -> None:
         self.events: list[AuditEvent] = []
         self.remarks = Remarks()
         self._shared = shared
         self._client = client
-        self._member = member
+        self._membership = membership
         self._budget = Budget(budget)
         self._language = language
         self._work = Workload()
@@ -88,13 +88,13 @@ class Toolbox:
         return servers | {name: _namespace(methods) for name, methods in own.items()}
 
     def _actions(self) -> dict[str, Callable[..., Any]]:
-        # A call pays beforehand for the work that it causes. An action pays only if there is much.
+        # A tool call is charged to the budget up front. Actions are free until they use much CPU.
         work = Workload(self._budget)
         catalogue = self._shared.catalogue
         return Discovery(catalogue, self._language, self._shared.redact, work).functions()
 
-    async def _call(self, server: Server, member: str, /, *args: Any, **keywords: Any) -> object:
-        name, reply = await self._reply_to(server, member, args, keywords)
+    async def _call(self, server: Server, tool_name: str, /, *args: Any, **keywords: Any) -> object:
+        name, reply = await self._reply_to(server, tool_name, args, keywords)
         if reply.parts and (parts := await self._work.do(lambda: replies.left_out_of_value(reply))):
             self.remarks.add_left_out(name, parts)
         if replies.gives_json_text(reply):
@@ -105,26 +105,26 @@ class Toolbox:
         self, name: str, arguments: dict[str, Any] | None = None, /, **keywords: Any
     ) -> dict[str, object]:
         try:
-            server, member = await self._discovery.split(name)
+            server, tool_name = await self._discovery.split(name)
         except ToolError:
             self._budget.charge()
             raise
-        _, reply = await self._reply_to(server, member, (), {**(arguments or {}), **keywords})
+        _, reply = await self._reply_to(server, tool_name, (), {**(arguments or {}), **keywords})
         return await self._work.do(lambda: replies.in_full(reply))
 
     async def _reply_to(
-        self, server: Server, member: str, args: Sequence[Any], keywords: dict[str, Any]
+        self, server: Server, tool_name: str, args: Sequence[Any], keywords: dict[str, Any]
     ) -> tuple[str, Reply]:
         """Call a tool. Return its name as programs spell it, and what it sent."""
         is_one_object = len(args) == 1 and isinstance(args[0], dict) and not keywords
         given = args[0] if is_one_object else keywords
         async with self._audited("call", None, given) as event:
             async with self._server_locks[server.alias]:
-                entry = await self._discovery.look_up(server, member)
+                entry = await self._discovery.look_up(server, tool_name)
             event.name = entry.name if entry else None
             # Refusing a call is work for the host too, so it is charged whatever comes of it.
             self._budget.charge()
-            entry = entry or await self._discovery.refuse_unknown(server, member)
+            entry = entry or await self._discovery.refuse_unknown(server, tool_name)
             if args and not is_one_object:
                 problem = f"{entry.name} takes its arguments by name"
                 signature = await self._discovery.signature(entry)
@@ -132,7 +132,7 @@ class Toolbox:
             arguments = await self._discovery.arguments_for(entry, given)
             self._join(server)
             await self._approve(server, entry, arguments, given)
-            async with self._upstream(entry.name, given):
+            async with self._redacting_errors(entry.name, given):
                 return entry.name, await server.source.call_in_full(entry.tool.name, arguments)
 
     async def _approve(
@@ -165,14 +165,14 @@ class Toolbox:
     async def _list_resources(self, server: str) -> list[dict[str, object]]:
         async with self._audited("read", None, None) as event:
             chosen = self._resource_server(server, event)
-            async with self._upstream(chosen.alias):
+            async with self._redacting_errors(chosen.alias):
                 resources = list(await chosen.source.resources())
                 return await self._work.do(lambda: _as_dicts(resources))
 
     async def _read(self, server: str, uri: str) -> dict[str, object]:
         async with self._audited("read", None, uri) as event:
             chosen = self._resource_server(server, event)
-            async with self._upstream(chosen.alias, uri):
+            async with self._redacting_errors(chosen.alias, uri):
                 content = await chosen.source.read(uri)
         data = content.encode(errors="replace") if isinstance(content, str) else content
         kept = data[: self._shared.resource_bytes]
@@ -194,39 +194,39 @@ class Toolbox:
         async with self._stash_lock, self._audited("stash", "put", key):
             packed = await self._work.do(lambda: pack(value))
             self._check_open()
-            self._shared.stash.put(self._client, self._member, key, packed, seconds)
+            self._shared.stash.put(self._client, self._membership, key, packed, seconds)
 
     async def _get(self, key: str) -> object:
         async with self._stash_lock, self._audited("stash", "get", key):
-            if (packed := self._shared.stash.get(self._client, self._member, key)) is None:
+            if (packed := self._shared.stash.get(self._client, self._membership, key)) is None:
                 return None
             return await self._work.do(lambda: unpack(packed))
 
     async def _delete(self, key: str) -> bool:
         async with self._stash_lock, self._audited("stash", "delete", key):
-            return self._shared.stash.delete(self._client, self._member, key)
+            return self._shared.stash.delete(self._client, self._membership, key)
 
     async def _keys(self) -> list[str]:
         async with self._stash_lock, self._audited("stash", "keys", None):
-            return self._shared.stash.keys(self._client, self._member)
+            return self._shared.stash.keys(self._client, self._membership)
 
     def _join(self, server: Server) -> None:
-        source = Touched(self._shared.groups.get(server.name), frozenset([server.name]))
-        self._member.join(source, f"the server {server.alias}")
+        provenance = Provenance(self._shared.groups.get(server.name), frozenset([server.name]))
+        self._membership.join(provenance, f"the server {server.alias}")
 
     def _check_open(self) -> None:
         if self._shared.is_closed:
             raise ToolError("the host has closed its tools", code="unavailable")
 
     @asynccontextmanager
-    async def _upstream(self, name: str, given: object = None) -> AsyncIterator[None]:
+    async def _redacting_errors(self, name: str, given: object = None) -> AsyncIterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            report = functools.partial(self._report, name, error, given)
+            report = functools.partial(self._redacted_error, name, error, given)
             raise await self._work.do(report) from None
 
-    def _report(self, name: str, error: BaseException, given: object) -> ToolError:
+    def _redacted_error(self, name: str, error: BaseException, given: object) -> ToolError:
         """Log a source's failure, and return what the program may be told of it."""
         reason = str(error) or type(error).__name__
         details: dict[str, Any] = {"retryable": isinstance(error, TimeoutError | ConnectionError)}
@@ -239,7 +239,7 @@ class Toolbox:
     async def _audited(
         self, kind: Literal["call", "read", "stash"], name: str | None, subject: object
     ) -> AsyncIterator[AuditEvent]:
-        # It takes its turn even with nothing to hash, so that a program's calls stay in order.
+        # This is queued even with nothing to hash, so that a program's calls stay in order.
         sha256 = await self._work.do(lambda: digest(subject) if self._shared.is_audited else "")
         event, began = AuditEvent(kind=kind, name=name, sha256=sha256), time.monotonic()
         self.events.append(event)
@@ -270,10 +270,10 @@ def _as_dicts(resources: Sequence[Resource]) -> list[dict[str, object]]:
 
 
 def _namespace(methods: Mapping[str, Any]) -> Namespace:
-    return Namespace({name: _checked(name, method) for name, method in methods.items()})
+    return Namespace({name: _with_validation(name, method) for name, method in methods.items()})
 
 
-def _checked(name: str, method: Any) -> Callable[..., Any]:
+def _with_validation(name: str, method: Any) -> Callable[..., Any]:
     """Turn arguments of the wrong shape into an error that shows the right one."""
 
     @functools.wraps(method)

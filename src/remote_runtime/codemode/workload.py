@@ -116,25 +116,25 @@ class _Job:
 
 
 class _LoopShare:
-    """Runs the jobs of all runs in turn, and leaves the loop as much time as they compute for."""
+    """Runs all runs' jobs in turn, with pauses that keep them to half of the loop's time."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._rested_at = 0.0
+        self._next_job_at = 0.0
 
     async def run(self, function: Callable[[], Value]) -> Value:
         async with self._lock:
-            if (owed_seconds := self._rested_at - time.monotonic()) > _LOOP_SECONDS:
-                await asyncio.sleep(owed_seconds)
+            if (wait_seconds := self._next_job_at - time.monotonic()) > _LOOP_SECONDS:
+                await asyncio.sleep(wait_seconds)
             began, cpu_began = time.monotonic(), time.thread_time()
             try:
                 return function()
             finally:
-                # On a busy machine a job holds the loop for longer than its CPU time. The rest
-                # begins when it lets go, or waiting for a core would count as the loop's rest.
+                # On a busy machine a job holds the loop for longer than its CPU time. The pause
+                # is counted from its end, or the wait for a core would pass for part of the pause.
                 held_seconds = time.monotonic() - began
-                rest_seconds = time.thread_time() - cpu_began
-                self._rested_at = max(self._rested_at, began) + held_seconds + rest_seconds
+                cpu_seconds = time.thread_time() - cpu_began
+                self._next_job_at = max(self._next_job_at, began) + held_seconds + cpu_seconds
 
 
 _current_job: ContextVar[_Job] = ContextVar("job")

@@ -30,13 +30,11 @@ def _compile(pattern: str) -> "regex.Pattern[str] | None":
     # `regex` writes out each counted repeat, so nested ones multiply its time and memory.
     repeats = [(bool(group), int(count) or 1) for group, count in _LEAST_REPEATS.findall(pattern)]
     of_groups = math.prod(count for is_group, count in repeats if is_group)
-    if (
-        of_groups * (1 + sum(count for is_group, count in repeats if not is_group))
-        > _UNROLLED_PARTS
-    ):
+    of_characters = sum(count for is_group, count in repeats if not is_group)
+    if of_groups * (1 + of_characters) > _UNROLLED_PARTS:
         return None
     try:
-        # What `re` does not know is another dialect's, whose meaning only the tool can be sure of.
+        # A pattern that `re` rejects is in another dialect, which `regex` might misread.
         re.compile(pattern)
         return regex.compile(pattern, cache_pattern=False)
     except Exception:
