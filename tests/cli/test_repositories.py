@@ -17,7 +17,7 @@ from remote_runtime.cli.inputs import filtered
 from remote_runtime.cli.out_folder import File, OutFolder
 from remote_runtime.cli.outputs import deliver
 from remote_runtime.cli.plan import Destination
-from remote_runtime.cli.sent import Sent
+from remote_runtime.cli.sent import SentFiles
 from tests.cli.command import complaint, on_terminal, run
 
 EDITS = r"""#!/bin/sh
@@ -106,7 +106,7 @@ class Remarks(list):
 
 def bring_back(*, exclude=(), meanwhile=dict, out=".", delete=False, write_git=False, **result):
     paths, remarks = {".": Path.cwd()}, Remarks()
-    sent = Sent(paths, filtered(paths, False, exclude))
+    sent = SentFiles(paths, filtered(paths, False, exclude))
     meanwhile()
     is_whole = deliver(RunResult(**result), sent, Destination(out, delete, write_git), remarks)
     return is_whole, "\n".join(remarks)

@@ -16,7 +16,7 @@ def apply(plan: Plan) -> dict[str, str]:
     for old, draft in drafts.items():
         _write(plan, plan.swaps[old], failures, old, draft)
     if failures:
-        plan.hold_deletions()
+        plan.cancel_deletions()
     _delete(plan, failures)
     for old, contents in plan.swaps.items():
         try:

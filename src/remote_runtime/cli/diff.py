@@ -16,7 +16,7 @@ from remote_runtime.cli.out_folder import File, Link
 
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 _LENGTH_LETTERS = (string.ascii_uppercase + string.ascii_lowercase).encode()
-_STEPS_A_LINE = 200
+_STEPS_PER_LINE = 200
 
 
 def patch(name: str, old: File | Link | None, new: File | Link | None, *, is_brief: bool) -> bytes:
@@ -57,7 +57,7 @@ class _Matcher(SequenceMatcher[bytes]):
         super().__init__(None, old, new)
         places: dict[bytes, list[int]] = vars(self)["b2j"]
         self._steps_before = [0, *accumulate(1 + len(places.get(line, ())) for line in old)]
-        self._steps_left = _STEPS_A_LINE * (len(old) + len(new))
+        self._steps_left = _STEPS_PER_LINE * (len(old) + len(new))
 
     def find_longest_match(
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from remote_runtime import ErrorKind, LogEntry, Mode, Output, Phase, RunResult
 from remote_runtime.cli.rich_outputs import is_only_a_picture, text_of
-from remote_runtime.cli.streams import Stream
+from remote_runtime.cli.streams import Stream, printable
 
 # The control characters that JSON leaves bare.
 _BARE_CONTROLS = re.compile(r"[\x7f-\x9f]")
@@ -27,7 +27,7 @@ class Display:
         return self._diff.is_terminal
 
     def diff(self, patch: bytes) -> None:
-        """Byte for byte, but on a terminal, where no carriage return may pass for a new line."""
+        """Byte for byte, except on a terminal, where a carriage return must not look like a newline."""
         self._diff.end_line()
         if self._diff.is_terminal:
             self._diff.write(patch.decode(errors="backslashreplace").replace("\r", "\\r"))
@@ -90,7 +90,7 @@ class Display:
 
     def remark(self, message: str) -> None:
         """One line that is safe even in a pipe to a terminal, whatever the sandbox put in it."""
-        self.complain("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message))
+        self.complain(printable(message))
 
     def _write_lines(self, stream: Stream, text: str) -> None:
         if not text:
@@ -106,7 +106,7 @@ class Display:
 
 
 def _unprinted_result(result: RunResult) -> Output | None:
-    """The display of a value that was given or refused. The program printed any other result."""
+    """The display of the last expression, unless the program has printed it already."""
     refusals = (ErrorKind.INVALID_OUTPUT, ErrorKind.OUTPUT_LIMIT)
     if result.value is None and not (result.error and result.error.kind in refusals):
         return None

@@ -6,7 +6,7 @@ import subprocess
 
 from remote_runtime.system.processes import find_program
 
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 class InstallerError(Exception):
@@ -38,7 +38,7 @@ def _version_of(program: str, problem: str) -> str:
             stderr=subprocess.DEVNULL,
             # Some versions of npm would ask the registry for a newer one.
             env={**os.environ, "npm_config_update_notifier": "false"},
-            timeout=_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.SubprocessError):
         raise InstallerError(problem) from None

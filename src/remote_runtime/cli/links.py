@@ -12,7 +12,7 @@ from remote_runtime.cli.out_folder import OutFolder
 _MOST_HOPS = 64
 
 
-class Links:
+class LinkChecker:
     def __init__(self, out: OutFolder, new: Mapping[str, str]) -> None:
         self._out = out
         self._new: defaultdict[str, list[str]] = defaultdict(list)
@@ -20,17 +20,17 @@ class Links:
             self._new[_folded(name)].append(target)
 
     def stays_inside(self, name: str, target: str) -> bool:
-        """Any new link may fail to be made, so each way is tried: through it, and without it."""
-        ways: list[tuple[str, str, list[str]]] = [(name, target, [])]
+        """Any new link may fail to be made, so each route is tried: through it, and without it."""
+        routes: list[tuple[str, str, list[str]]] = [(name, target, [])]
         for _ in range(_MOST_HOPS):
-            link, target, rest = ways.pop()
+            link, target, rest = routes.pop()
             if (parts := _destination(link, target)) is None:
                 return False
             parts += rest
             for end in range(1, len(parts) + 1):
                 place = "/".join(parts[:end])
-                ways += ((place, each, parts[end:]) for each in self._targets_at(place))
-            if not ways:
+                routes += ((place, each, parts[end:]) for each in self._targets_at(place))
+            if not routes:
                 return True
         return False
 

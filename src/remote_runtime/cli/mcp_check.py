@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from remote_runtime.cli.status import PROGRAM_FAILED, SUCCESS
+from remote_runtime.cli.streams import printable
 from remote_runtime.codemode import CodeMode, Policy, ServerStatus, ToolCall
 from remote_runtime.integrations.mcp import Approvals
 
@@ -22,14 +23,14 @@ async def check_servers(
     ]
     # Servers choose their tools' names, which must not be able to drive a terminal.
     for line in lines:
-        stdout.write("".join(it if it.isprintable() else ascii(it)[1:-1] for it in line) + "\n")
+        stdout.write(f"{printable(line)}\n")
     stdout.flush()
     is_wrong = any(status.reason for status in statuses) or (expects_servers and not statuses)
     return PROGRAM_FAILED if is_wrong or misspelled else SUCCESS
 
 
 def _patterns_without_a_tool(statuses: Sequence[ServerStatus], policy: Policy) -> list[str]:
-    """The tools of a server that is unavailable are not known, so then none is suspected."""
+    """None is reported if a server is unavailable, since its tools are not known."""
     if not isinstance(policy.approve, Approvals) or any(status.reason for status in statuses):
         return []
     calls = [_call(status, name) for status in statuses for name in status.tools]

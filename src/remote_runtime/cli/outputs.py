@@ -12,7 +12,7 @@ from remote_runtime.cli.display import Display
 from remote_runtime.cli.out_folder import File, Link, OutFolder, draft_name, is_folder
 from remote_runtime.cli.plan import Destination, Plan
 from remote_runtime.cli.rich_outputs import named_images, named_rich_outputs
-from remote_runtime.cli.sent import Sent
+from remote_runtime.cli.sent import SentFiles
 from remote_runtime.cli.status import MisuseError
 
 _LISTED_NAMES = 20
@@ -42,7 +42,7 @@ def destination_from(
 
 
 def deliver(
-    result: RunResult, sent: Sent, destination: Destination | None, display: Display
+    result: RunResult, sent: SentFiles, destination: Destination | None, display: Display
 ) -> bool:
     """Save what came back, and say what became of it. Return false if some could not be done."""
     for name, reason in result.skipped_files.items():
@@ -73,7 +73,7 @@ def deliver(
         _save_to_temporary_folder(unsaved, display)
     if not failures:
         _summarize(plan, {**kinds, "link": result.links}, destination, display)
-    return not (failures or plan.held_deletions)
+    return not (failures or plan.cancelled_deletions)
 
 
 def _new_contents(plan: Plan) -> dict[str, File | Link]:
@@ -115,9 +115,9 @@ def _explain(plan: Plan, display: Display) -> None:
         display.remark(
             f"skipped {_amount({'deletion': names})} ({_listed(names)}); add --delete to allow that"
         )
-    if plan.held_deletions:
+    if plan.cancelled_deletions:
         display.remark(
-            f"skipped {_amount({'deletion': range(plan.held_deletions)})}, since not all that "
+            f"skipped {_amount({'deletion': range(plan.cancelled_deletions)})}, since not all that "
             "the program wrote can be saved, and a deleted file may have been moved"
         )
 

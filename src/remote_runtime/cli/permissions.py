@@ -12,7 +12,7 @@ def copy_permissions(path: str, old: os.stat_result, mode: int, descriptor: int)
     """Pass on the owner, the group and the access list of `old`, and set `mode`."""
     if sys.platform == "win32":  # The new file has the access list that its folder gives it.
         return
-    mode &= 0o777  # a program wrote the contents, so it gets no set-user-ID or its kin
+    mode &= 0o777  # a program wrote the contents, so it gets no set-ID or sticky bit
     try:
         os.fchown(descriptor, -1, old.st_gid)
     except OSError:

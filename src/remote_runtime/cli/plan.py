@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from remote_runtime import RunResult
-from remote_runtime.cli.links import Links
+from remote_runtime.cli.links import LinkChecker
 from remote_runtime.cli.out_folder import (
     IN_THE_WAY,
     File,
@@ -21,7 +21,7 @@ from remote_runtime.cli.out_folder import (
     paths_to,
     problem_with_name,
 )
-from remote_runtime.cli.sent import Sent
+from remote_runtime.cli.sent import SentFiles
 
 _LINK_OR_SPECIAL = "it is a link or a special file"
 
@@ -36,7 +36,11 @@ class Destination(NamedTuple):
 
 class Plan:
     def __init__(
-        self, result: RunResult, files: Mapping[str, File], sent: Sent, destination: Destination
+        self,
+        result: RunResult,
+        files: Mapping[str, File],
+        sent: SentFiles,
+        destination: Destination,
     ) -> None:
         self.out = OutFolder(destination.path)
         self.writes: dict[str, File | Link] = {}
@@ -52,8 +56,10 @@ class Plan:
         self.left_out: list[str] = []
         """Files that would replace one that was kept from the program."""
         self.in_git: defaultdict[str, list[str]] = defaultdict(list)
+        """Changes that need `--write-git`, by the `.git` that they are in."""
         self.unasked_deletions: list[str] = []
-        self.held_deletions = 0
+        """Deletions that need `--delete`."""
+        self.cancelled_deletions = 0
         self._sent, self._destination = sent, destination
         self._has_git = functools.cache(self._lists_git)
         links = {name: target for name, target in result.links.items() if name not in files}
@@ -63,19 +69,19 @@ class Plan:
         for name, file in files.items():
             self._add_file(name, file, has_mode=name in result.file_modes)
         self._new_folders = {each for name in [*files, *links] for each in paths_to(name)[:-1]}
-        self._links = Links(self.out, links)
+        self._links = LinkChecker(self.out, links)
         for name, target in links.items():
             self._add_link(name, target)
         if self.refused or _is_incomplete(result):
-            self.hold_deletions()
+            self.cancel_deletions()
 
-    def hold_deletions(self) -> None:
+    def cancel_deletions(self) -> None:
         """A deleted file may have been moved, so none goes unless all that was written is here."""
         reason = "it replaces something deleted, and no deletion is applied"
         for contents in self.swaps.values():
             for name, content in contents.items():
                 (self.refused if isinstance(content, File) else self.skipped)[name] = reason
-        self.held_deletions += len(self.deletions)
+        self.cancelled_deletions += len(self.deletions)
         self.swaps.clear()
         self.deletions.clear()
         self.old_folders.clear()
@@ -85,7 +91,11 @@ class Plan:
         could_be_deleted = name in self._sent or (
             self._destination.is_for_session and is_plain_name(name)
         )
-        if not could_be_deleted or (old := self.out.find(name)) is None or self._is_guarded(name):
+        if (
+            not could_be_deleted
+            or (old := self.out.find(name)) is None
+            or self._is_protected_git(name)
+        ):
             return
         if name not in self._sent:
             self.skipped[name] = "not deleted: it was not sent in with this step"
@@ -100,7 +110,7 @@ class Plan:
         if problem := problem_with_name(name):
             self.refused[name] = problem
             return
-        if self._is_guarded(name):
+        if self._is_protected_git(name):
             return
         old = self.out.find(name)
         if old is not None and stat.S_ISREG(old.st_mode):
@@ -118,7 +128,7 @@ class Plan:
     def _add_link(self, name: str, target: str) -> None:
         if not is_plain_name(name) or name in self._new_folders:
             problem: str | None = "its name cannot be used"
-        elif self._is_guarded(name):
+        elif self._is_protected_git(name):
             return
         elif sys.platform == "win32":
             problem = "Windows would read its target in another way"
@@ -173,7 +183,7 @@ class Plan:
             except OSError:
                 return []
             for inner in names:
-                if is_folder(self.out.find(inner)) and not self._is_guarded(inner):
+                if is_folder(self.out.find(inner)) and not self._is_protected_git(inner):
                     folders.append(inner)
                 elif inner not in self.deletions:
                     return []
@@ -182,8 +192,8 @@ class Plan:
     def _is_as_sent(self, name: str, old: os.stat_result) -> bool:
         return self._sent.is_same(name, self.out.path_of(name), old)
 
-    def _is_guarded(self, name: str) -> bool:
-        """Whether it is, or is in, a `.git` that may not be changed. If so, it is noted."""
+    def _is_protected_git(self, name: str) -> bool:
+        """Whether it is, or is in, a `.git` that may not be changed. If so, it goes in `in_git`."""
         for path in () if self._destination.write_git else paths_to(name):
             folder, _, leaf = path.rpartition("/")
             if is_git(leaf) and (self.out.find(path) is not None or self._has_git(folder)):
@@ -209,5 +219,7 @@ def is_git(leaf: str) -> bool:
 
 def _is_incomplete(result: RunResult) -> bool:
     """Whether the program wrote files that did not come back."""
-    reasons = (reason for name, reason in result.skipped_files.items() if name[:7] != "<image ")
+    reasons = (
+        reason for name, reason in result.skipped_files.items() if not name.startswith("<image ")
+    )
     return any(not reason.startswith(("not sent", _LINK_OR_SPECIAL)) for reason in reasons)

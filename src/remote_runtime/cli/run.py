@@ -10,7 +10,7 @@ from remote_runtime.cli.arguments import file_and_arguments
 from remote_runtime.cli.display import Display
 from remote_runtime.cli.inputs import check_one_reader, files_from, filtered, stdin_from
 from remote_runtime.cli.outputs import deliver, destination_from
-from remote_runtime.cli.sent import Sent
+from remote_runtime.cli.sent import SentFiles
 from remote_runtime.cli.sessions import SessionStore
 from remote_runtime.cli.settings import (
     check_packages,
@@ -19,8 +19,8 @@ from remote_runtime.cli.settings import (
     limits_from,
     mode_from,
     network_from,
-    parted_at_commas,
     read_only_from,
+    split_at_commas,
 )
 from remote_runtime.cli.source import read_program
 from remote_runtime.cli.status import INFRASTRUCTURE_FAILED, MISUSE, MisuseError, status_of
@@ -189,7 +189,7 @@ def run(
             provider,
             limits=limits_from(context.params),
             network=network_from(network, allow),
-            installable=parted_at_commas(installable),
+            installable=split_at_commas(installable),
             env=env_from(env),
             read_only=read_only_from(read_only, provider),
             preload=preload and ",".join(preload).replace(",", " ").split(),
@@ -207,7 +207,7 @@ def run(
             is_for_session=step is not None,
         )
         stdin = stdin_from(stdin_file, runtime.limits.message_bytes)
-        sent = Sent(paths if destination else {}, files)
+        sent = SentFiles(paths if destination else {}, files)
         with stop.on_signals(), runtime:
             if packages:
                 check_packages(runtime, packages, program.language)
@@ -266,7 +266,7 @@ def _start_sandbox(
     if not display.can_spin:
         return None
     # An empty program ends as soon as the sandbox is ready, and leaves it for the real one.
-    # It is no step of a session, where it would be saved, and take the notes meant for the next.
+    # It runs outside the session, which would save it and give it the real step's notes.
     has_packages = bool(packages or runtime.packages)
     with display.spinner("Installing packages" if has_packages else "Starting the sandbox"):
         result = runtime.run(

@@ -1,4 +1,4 @@
-"""What the command sent in, as it was then. A result's word on that is not to be taken."""
+"""The files that the command sent in, recorded before the run, since a result can lie."""
 
 import filecmp
 import os
@@ -13,7 +13,7 @@ from remote_runtime import Folder
 _MOST_NAMES = 250_000  # more than a run can be given
 
 
-class Sent:
+class SentFiles:
     def __init__(self, paths: Mapping[str, Path], files: Mapping[str, Path | Folder]) -> None:
         self._originals: dict[str, tuple[str, os.stat_result]] = {}
         self._filtered: dict[str, Path] = {}

@@ -39,10 +39,10 @@ def network_from(switch: bool | None, hosts: Sequence[str] | None) -> bool | lis
     if hosts and switch is not None:
         flag, meaning = ("--network", "every host") if switch else ("--no-network", "none")
         raise MisuseError(f"--allow permits only its hosts, and {flag} {meaning}; give one of them")
-    return parted_at_commas(hosts) or switch
+    return split_at_commas(hosts) or switch
 
 
-def parted_at_commas(values: Sequence[str] | None) -> list[str] | None:
+def split_at_commas(values: Sequence[str] | None) -> list[str] | None:
     """An empty part is kept, to be refused: it may be a shell variable that was not set."""
     return [part.strip() for value in values for part in value.split(",")] if values else None
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and its kin. This imports little, so that it can act before the library loads."""
+"""Signals such as Ctrl-C. This imports little, so that it can act before the library loads."""
 
 import os
 import signal

@@ -10,7 +10,7 @@ from remote_runtime.cli.language import language_of
 from remote_runtime.cli.status import MisuseError
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -70,7 +70,7 @@ def decode(data: bytes, name: str, language: str = "python") -> str:
 
 
 def _marked_encoding(data: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    return next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
 
 
 def _declared_encoding(data: bytes) -> str:

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager
 from remote_runtime import AbortSignal
 from remote_runtime.cli.signals import handling_signals, status_after_signal
 
-# An impatient double press, or `timeout` signalling both us and our group, must not skip cleanup.
-_PATIENCE_SECONDS = 3
+# A second signal exits at once, but only this long after the first. A double press, or `timeout`
+# signalling both us and our group, must not skip cleanup.
+_CLEANUP_GRACE_SECONDS = 3
 
 
 class Stop:
@@ -34,5 +35,5 @@ class Stop:
         if self._signalled_at is None:
             self._signalled_at = time.monotonic()
             self.request(status, f"stopped by {signal.Signals(number).name}")
-        elif time.monotonic() - self._signalled_at > _PATIENCE_SECONDS:
+        elif time.monotonic() - self._signalled_at > _CLEANUP_GRACE_SECONDS:
             os._exit(status)

@@ -19,13 +19,13 @@ _STALL_SECONDS = 1
 class Stream:
     """Unbuffered and never raising. On a terminal, control characters are shown, not obeyed."""
 
-    def __init__(self, descriptor: int, encoding: str, stop: Stop, *, is_vital: bool) -> None:
+    def __init__(self, descriptor: int, encoding: str, stop: Stop, *, stops_on_error: bool) -> None:
         self.is_terminal = os.isatty(descriptor)
         self._descriptor = descriptor
         self._encoding = encoding if self.is_terminal else "utf-8"
         self._stop = stop
-        self._is_vital = is_vital
-        self._is_lost = False
+        self._stops_on_error = stops_on_error
+        self._is_broken = False
         self._is_mid_line = False
         self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
 
@@ -33,7 +33,7 @@ class Stream:
         if text:
             self._is_mid_line = not text.endswith("\n")
         if self.is_terminal:
-            text = _CONTROLS.sub(_spell_out, self._newlines.decode(text))
+            text = _CONTROLS.sub(_escape_control, self._newlines.decode(text))
         self.write_bytes(text.encode(self._encoding, "backslashreplace"))
 
     def end_line(self) -> None:
@@ -43,18 +43,18 @@ class Stream:
     def write_bytes(self, data: bytes) -> None:
         # In pieces, so that a reader who has stalled cannot hold off a signal.
         rest = memoryview(data)
-        while rest and not self._is_lost:
+        while rest and not self._is_broken:
             try:
                 if (count := write_some(self._descriptor, rest, _STALL_SECONDS)) is not None:
                     rest = rest[count:]
                 elif self._stop.status is not None:
-                    self._is_lost = True
+                    self._is_broken = True
             except OSError as error:
-                self._lose(error)
+                self._mark_broken(error)
 
-    def _lose(self, error: OSError) -> None:
-        self._is_lost = True
-        if not self._is_vital:
+    def _mark_broken(self, error: OSError) -> None:
+        self._is_broken = True
+        if not self._stops_on_error:
             return
         if is_reader_gone(error):
             self._stop.request(status_after_signal(SIGPIPE), None)  # silently, as for `head`
@@ -74,8 +74,15 @@ def claim_streams(stop: Stop) -> tuple[Stream, Stream]:
     encoding = getattr(sys.stdout, "encoding", "utf-8")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return Stream(stdout, encoding, stop, is_vital=True), Stream(2, encoding, stop, is_vital=False)
+    return Stream(stdout, encoding, stop, stops_on_error=True), Stream(
+        2, encoding, stop, stops_on_error=False
+    )
 
 
-def _spell_out(control: re.Match[str]) -> str:
+def printable(text: str) -> str:
+    """With an escape in place of each character that is not printable, including newlines."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _escape_control(control: re.Match[str]) -> str:
     return f"\\x{ord(control[0]):02x}"
