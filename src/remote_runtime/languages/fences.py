@@ -23,7 +23,7 @@ _NAMES = {
 }
 _LABELS = {name: label for label, names in _NAMES.items() for name in names.split()}
 
-_STEPS_A_MARKER = 5
+_STEPS_PER_MARKER = 5
 
 _OUTER_OPENING = re.compile(r"(`{3,}+|~{3,}+)([^`]*)")
 _INFO = re.compile(r"[ \t]*+\{?\.?(?P<name>(?:[A-Za-z][\w-]*+)?)(?:\.?\d)*+\}?[ \t]*+(?P<rest>.*)")
@@ -142,7 +142,7 @@ class Reply:
         if self._line_above(first).endswith(":"):
             return None
         for place, line in enumerate(prose.TEXT_LINE.finditer(self._source, 0, end)):
-            self._scanner.spend(_STEPS_A_MARKER)
+            self._scanner.spend(_STEPS_PER_MARKER)
             beginning = self._first_line(line.start(), line.start() + EXAMINED_CHARS)
             if prose.kind_of(beginning) != LineKind.PROSE:
                 start = line.start() if place else 0
@@ -269,7 +269,7 @@ class Reply:
 
     def _is_fence(self, marker: Marker) -> bool:
         """Tildes are operators too, so they need a line of their own, and a known label if any."""
-        self._scanner.spend(_STEPS_A_MARKER)
+        self._scanner.spend(_STEPS_PER_MARKER)
         if marker[0][0] == "`":
             return True
         label, rest = _read_info(self._after(marker))

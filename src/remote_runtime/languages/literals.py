@@ -16,7 +16,7 @@ _MAX_MARGIN = 16
 _SPARE_CHARACTERS = 256 * 1024  # since a wrong guess means reading a part again
 
 
-class TooTangledError(Exception):
+class ScanLimitError(Exception):
     """Reading on would hold up the event loop."""
 
 
@@ -151,7 +151,7 @@ class Scanner:
         self._steps -= steps
         self._characters -= characters
         if self._steps < 0 or self._characters < 0:
-            raise TooTangledError
+            raise ScanLimitError
 
     def markers(
         self, language: str, start: int, end: int, margin: int = 0

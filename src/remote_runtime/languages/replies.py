@@ -1,12 +1,12 @@
 """Takes the program out of a model's reply in Markdown, and keeps its line numbers."""
 
 from remote_runtime.languages.fences import Block, Reply, outer_block
-from remote_runtime.languages.literals import TooTangledError, dedent_python
+from remote_runtime.languages.literals import ScanLimitError, dedent_python
 from remote_runtime.languages.prose import first_line
 
 _MAX_NOTES = 5
 _QUOTED_CHARACTERS = 60
-_TOO_TANGLED = (
+_SCAN_LIMIT_NOTE = (
     "Nothing was run: the source has too many fences or nested quotes to find its code in."
     " Send it with no fences, and give any Markdown that it needs as a file."
 )
@@ -16,12 +16,12 @@ def program_in(source: str, language: str) -> tuple[str, tuple[str, ...]]:
     """Return the code, and notes on what was left out."""
     try:
         blocks = Reply(source, language).program()
-    except TooTangledError:
+    except ScanLimitError:
         outer = outer_block(source)
         blocks = [outer] if outer else None
         # The other languages refuse a stray fence, but a shell would run it.
         if language == "shell" and "```" in (source[outer.start : outer.end] if outer else source):
-            return "exit 2\n", (_TOO_TANGLED,)
+            return "exit 2\n", (_SCAN_LIMIT_NOTE,)
     if blocks is None:
         return source, ()
     return _code(source, blocks, language), _notes(source, blocks)

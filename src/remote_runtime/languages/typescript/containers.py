@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from remote_runtime.languages.typescript.edits import Edits
-from remote_runtime.languages.typescript.scopes import Scopes, bound_by, unwrap
+from remote_runtime.languages.typescript.scopes import STATEMENT_LISTS, Scopes, bound_by, unwrap
 from remote_runtime.languages.typescript.syntax import Node
 
 # Sets a member, by default to one more than the last, and maps a number back to its name.
@@ -14,7 +14,6 @@ _MEMBER_SETTER = (
     ' if (typeof last !== "string") object[last] = key;'
     " return last; })"
 )
-_LISTS = ("program", "statement_block", "switch_case", "switch_default")
 
 
 class Containers:
@@ -93,7 +92,7 @@ class Containers:
         owner = node.parent
         if owner.kind in ("export_statement", "expression_statement"):
             owner = owner.parent
-        if owner.kind not in _LISTS:
+        if owner.kind not in STATEMENT_LISTS:
             raise self._edits.unsupported(node, "an enum or a namespace outside a block")
         return owner
 

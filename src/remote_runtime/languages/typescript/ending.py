@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from remote_runtime.languages.typescript.edits import Edits
 from remote_runtime.languages.typescript.scopes import (
+    ASSERTIONS,
     FUNCTION_DECLARATIONS,
     FUNCTION_EXPRESSIONS,
     Scopes,
@@ -12,7 +13,7 @@ from remote_runtime.languages.typescript.scopes import (
 from remote_runtime.languages.typescript.syntax import Node
 
 _DEFAULT = "$runtime$default"
-_WRAPPERS = ("parenthesized_expression", "as_expression", "satisfies_expression")
+_WRAPPERS = ASSERTIONS | {"parenthesized_expression"}
 
 
 def return_result(root: Node, edits: Edits, scopes: Scopes, *, is_script: bool) -> str | None:

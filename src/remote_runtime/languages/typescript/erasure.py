@@ -1,17 +1,22 @@
-"""Blanks out types, keeping what is left from reading differently without them."""
+"""Blanks out types, and adds semicolons or parentheses where the rest would parse differently."""
 
 from itertools import pairwise
 
 from remote_runtime.languages.typescript.classes import assign_parameter_properties
 from remote_runtime.languages.typescript.containers import Containers
 from remote_runtime.languages.typescript.edits import Edits
-from remote_runtime.languages.typescript.scopes import NAMESPACES, TYPES, Scopes
+from remote_runtime.languages.typescript.scopes import (
+    ASSERTIONS,
+    NAMESPACES,
+    STATEMENT_LISTS,
+    TYPES,
+    Scopes,
+)
 from remote_runtime.languages.typescript.syntax import Node
 
-_ASSERTIONS = ("as_expression", "satisfies_expression")
 _MODIFIERS = frozenset({"accessibility_modifier", "override_modifier", "'readonly'"})
 _SIGNATURES = frozenset({"abstract_method_signature", "index_signature", "method_signature"})
-_LISTS = frozenset({"class_body", "program", "statement_block", "switch_case", "switch_default"})
+_LISTS = STATEMENT_LISTS | {"class_body"}
 _TIGHTER_THAN_AS = frozenset({"**", "*", "/", "%", "+", "-", "<<", ">>", ">>>"})
 _LOOSER_THAN_AS = frozenset({"==", "!=", "===", "!==", "&", "^", "|", "&&", "||", "??"})
 _REFUSED = {
@@ -27,18 +32,18 @@ class Eraser:
         self._edits = edits
         self._scopes = scopes
         self._containers = Containers(edits, scopes)
-        self._gone: set[Node] = set()
+        self._removed: set[Node] = set()
         self._operand_starts: dict[Node, int] = {}
 
     def run(self, root: Node) -> None:
         lists = []
-        for node in root.walk(lambda node: node not in self._gone):
-            if node not in self._gone:
+        for node in root.walk(lambda node: node not in self._removed):
+            if node not in self._removed:
                 self._visit(node)
-            if node.kind in _LISTS and node not in self._gone:
+            if node.kind in _LISTS and node not in self._removed:
                 lists.append(node)
         for node in lists:
-            self._separate(node)
+            self._add_semicolons(node)
 
     def _visit(self, node: Node) -> None:
         edits, kind = self._edits, node.kind
@@ -106,17 +111,17 @@ class Eraser:
                 self._containers.namespace(node)
             case "import_statement" | "import_alias":
                 self._module_statement(node)
-                self._gone.add(node)
+                self._removed.add(node)
             case "export_statement":
                 self._module_statement(node)
                 if self._scopes.is_inert(node):
-                    self._gone.add(node)
+                    self._removed.add(node)
                 elif declaration := node.get("declaration"):
                     self._drop_export(node, declaration)
 
     def _erase(self, node: Node, text: str = "") -> None:
         self._edits.erase(node.start, node.end, text)
-        self._gone.add(node)
+        self._removed.add(node)
 
     def _check_name(self, node: Node) -> None:
         if node.kind not in ("property_identifier", "string_fragment"):
@@ -145,7 +150,7 @@ class Eraser:
     def _assertion(self, node: Node) -> None:
         operand, keyword, target = node.children[0], node.children[1], node.children[-1]
         self._edits.erase(keyword.start, node.end)
-        self._gone.add(target)
+        self._removed.add(target)
         parent = node.parent
         if _is_cut_short(node):
             raise self._edits.unsupported(keyword, "an assertion that needs parentheses around it")
@@ -162,7 +167,7 @@ class Eraser:
         while (node := path[-1]) not in self._operand_starts:
             if node.kind == "binary_expression":
                 path.append(node["right" if node["operator"].kind in _LOOSER_THAN_AS else "left"])
-            elif node.kind in _ASSERTIONS:
+            elif node.kind in ASSERTIONS:
                 path.append(node.children[0])
             else:
                 self._operand_starts[node] = node.start
@@ -187,7 +192,7 @@ class Eraser:
             edits.replace(parameters.end - 1, parameters.end)
             edits.open(arrow.start, ")")
 
-    def _separate(self, node: Node) -> None:
+    def _add_semicolons(self, node: Node) -> None:
         """Spell out an implied semicolon wherever the code on either side of it has changed."""
         edits = self._edits
         for first, second in pairwise(node.children):

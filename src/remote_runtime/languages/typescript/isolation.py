@@ -29,20 +29,20 @@ _IN_PROCESS_SECONDS = 0.1
 _AT_ONCE_CHARS = 1024
 _AT_ONCE_SECONDS = 0.003
 _MIB = 1024 * 1024
-_USUAL = Options()
+_DEFAULT_OPTIONS = Options()
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 # Threads that parse together finish no sooner, and crowd the event loop out of the interpreter.
-_turn = threading.Lock()
+_parse_lock = threading.Lock()
 
 
-def _renew_turn() -> None:
-    global _turn
-    _turn = threading.Lock()
+def _renew_parse_lock() -> None:
+    global _parse_lock
+    _parse_lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_turn)
+    os.register_at_fork(after_in_child=_renew_parse_lock)
 
 
 class Cancellation:
@@ -64,16 +64,16 @@ class Cancellation:
 
 
 def compile_program(
-    source: str, options: Options = _USUAL, cancellation: Cancellation | None = None
+    source: str, options: Options = _DEFAULT_OPTIONS, cancellation: Cancellation | None = None
 ) -> Program:
     """Compile `source`, or raise `SourceError`. It blocks, and is safe from any thread."""
     if len(source) <= IN_PROCESS_CHARS:
-        with _turn, contextlib.suppress(OutOfTimeError):
+        with _parse_lock, contextlib.suppress(OutOfTimeError):
             return _compile_here(source, options, _IN_PROCESS_SECONDS)
     return _compile_in_child(source, options, cancellation or Cancellation())
 
 
-def compile_at_once(source: str, options: Options = _USUAL) -> Program | None:
+def compile_at_once(source: str, options: Options = _DEFAULT_OPTIONS) -> Program | None:
     """As `compile_program`, for an event loop: `None` if it would take over a few milliseconds."""
     if len(source) <= _AT_ONCE_CHARS and f"{__package__}.compiler" in sys.modules:
         with contextlib.suppress(OutOfTimeError):

@@ -1,16 +1,20 @@
-"""Finds where tree-sitter read code otherwise than the official compiler, and steers it."""
+"""Finds where tree-sitter parsed code differently from the official compiler, and corrects that.
+
+The corrections are made in the *shadow*, a copy of the source that is only parsed: see `parsing`.
+"""
 
 import re
 from itertools import pairwise
 
 from remote_runtime.languages.typescript.edits import Edits
+from remote_runtime.languages.typescript.scopes import ASSERTIONS
 from remote_runtime.languages.typescript.syntax import Node, Reader
 
 _MAX_OPEN_ANGLES = 8
 _CONTINUES = frozenset({"(", "[", "`"})
 _NEVER_IN_TYPES = frozenset({";", "&&", "||", "??", "==", "===", "!=", "!==", "+", "/"})
 # Suffixes bind tighter than these, but the grammar applies `!` and `<T>(...)` to the whole.
-_LOOSE = frozenset(
+_LOOSE_BINDING = frozenset(
     {
         "await_expression",
         "binary_expression",
@@ -25,20 +29,20 @@ _NEVER_ALONE = frozenset({b"let", b"export", b"await", b"new"})
 _MEMBER_PREFIXES = frozenset({b"static", b"get", b"set"})
 
 # Spaces and comments. The bounds keep a search linear where comments are never closed.
-_GAP = rb"(?:\s*+(?://.{0,200}+\n|/\*(?s:.{0,200}?)\*/)){0,4}+\s*+"
+_SPACE_OR_COMMENTS = rb"(?:\s*+(?://.{0,200}+\n|/\*(?s:.{0,200}?)\*/)){0,4}+\s*+"
 WORD_START = rb"(?<![\w$\\\x80-\xff])"
 _NAME = (
     rb"(?:any|number|boolean|string|symbol|object|unknown|never|undefined"
     rb"|unique|keyof|infer|readonly|asserts|abstract|await|yield)(?![\w$])"
 )
 _LABEL = rb"(?:void|null|true|false|new|typeof|function|import|const)"
-_COLON = _GAP + rb"\??\s*+:"
+_COLON = _SPACE_OR_COMMENTS + rb"\??\s*+:"
 # Where the grammar takes the name of a parameter or of a tuple's member for a keyword. Each of
 # these words means the same to us as any other name, wherever else the pattern finds it.
 _KEYWORD_AS_NAME = re.compile(
     b"|".join(
         (
-            WORD_START + rb"(?=" + _NAME + _GAP + rb"(?:[,:?)\]]|is\s++[\w${]))",
+            WORD_START + rb"(?=" + _NAME + _SPACE_OR_COMMENTS + rb"(?:[,:?)\]]|is\s++[\w${]))",
             WORD_START + rb"(?=" + _LABEL + _COLON + rb")",
             rb"(?<=[\[,.]) *+(?=this" + _COLON + rb")",
             rb"\basserts ++(?=" + _NAME + rb")",
@@ -47,7 +51,7 @@ _KEYWORD_AS_NAME = re.compile(
 )
 _UNIQUE_SYMBOL = re.compile(rb"\bunique(?=[ \t]++symbol\b)")
 _LONE_PATTERN = re.compile(
-    rb"\(\s*+\{(?:[\w$]++\s*+(?::|(?=[,}\]]))|[\s,{}\[\]])*+\)(?=" + _GAP + rb"=>)"
+    rb"\(\s*+\{(?:[\w$]++\s*+(?::|(?=[,}\]]))|[\s,{}\[\]])*+\)(?=" + _SPACE_OR_COMMENTS + rb"=>)"
 )
 _KEY = re.compile(rb"(?<![\w$])[\w$]++\s*+:")
 _BRACES_TO_BRACKETS = bytes.maketrans(b"{}", b"[]")
@@ -80,7 +84,7 @@ class Corrector:
         self._edits = edits
         self._shadow = shadow
         self._following: dict[int, Node] = {}
-        self._guesses: set[int] = set()
+        self._guessed_semicolons: set[int] = set()
 
     def correct(self, root: Node, *, failed: bool) -> bool:
         """Say whether the shadow changed, and so must be parsed again."""
@@ -90,7 +94,7 @@ class Corrector:
         if failed and self._separate_call_signatures(tokens):
             return True
         for node in root.walk():
-            if node.kind in ("as_expression", "satisfies_expression"):
+            if node.kind in ASSERTIONS:
                 self._extend_type(node)
         if self._shadow != before:
             return True  # The rest of a type was read as code, and would be corrected as code.
@@ -107,27 +111,27 @@ class Corrector:
 
     def wrong_guess(self, root: Node) -> int | None:
         """The offset of a guessed separator that turned out not to be inside a type."""
-        for node in root.walk() if self._guesses else ():
-            guessed = node.kind == ";" and node.start in self._guesses
+        for node in root.walk() if self._guessed_semicolons else ():
+            guessed = node.kind == ";" and node.start in self._guessed_semicolons
             if guessed and node.parent.kind not in ("object_type", "interface_body"):
                 return node.start
         return None
 
     def _separate_call_signatures(self, tokens: list[Node]) -> bool:
         """In an object type, the grammar wants a semicolon before a line like `<T>(x: T): T`."""
-        known = len(self._guesses)
+        known = len(self._guessed_semicolons)
         for token, following in pairwise(tokens):
             if following.kind != "<" or self._shadow.startswith(b" ", following.end):
                 continue
             if _TYPE_END.match(self._shadow, token.end - 1) and self._ends_line(token):
                 self._blank(token.end, following.start)
                 self._shadow[token.end] = ord(";")
-                self._guesses.add(token.end)
-        return len(self._guesses) > known
+                self._guessed_semicolons.add(token.end)
+        return len(self._guessed_semicolons) > known
 
     def _correct_node(self, node: Node, starts_statement: bool, failed: bool) -> None:
         match node.kind:
-            case "non_null_expression" if node.children[0].kind in _LOOSE:
+            case "non_null_expression" if node.children[0].kind in _LOOSE_BINDING:
                 if self._shadow[node.children[0].end - 1] != ord(">"):  # as in `a < b > !c`
                     self._erase(node.end - 1, node.end)
             case "string" if not failed and _BARE_NEWLINE.search(
@@ -211,7 +215,7 @@ class Corrector:
         if owner.kind.endswith("_expression") and self._keep_logical_operators(node):
             return
         if owner.kind == "call_expression":
-            if owner.children[0].kind in _LOOSE:
+            if owner.children[0].kind in _LOOSE_BINDING:
                 self._erase(node.start, node.end)
         elif following and owner.kind in ("instantiation_expression", "new_expression", "ERROR"):
             if following.kind == "`":

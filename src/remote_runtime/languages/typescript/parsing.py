@@ -18,7 +18,7 @@ _SOFT_KEYWORD = rb"(?:as|of|using|abstract|accessor|satisfies)(?![\w$])"
 _AFTER_OPERAND = rb"(?: *+[-+*/%^&|<>=!?:;,.()\[\]}`]| ++(?:in|of|instanceof) (?![=<{]))"
 
 # Valid code that the grammar rejects: the group is overwritten with the text, then the filler.
-_GAPS = [
+_WORKAROUNDS = [
     (re.compile(pattern), text, filler)
     for pattern, text, filler in (
         (rb"(\x00)", b"", b"_"),
@@ -48,12 +48,12 @@ _ACCESSOR = re.compile(rb"\baccessor ++[\w$#]")
 def parse(reader: Reader, edits: Edits) -> Node:
     shadow = bytearray(edits.source)
     corrector = Corrector(reader, edits, shadow)
-    bridged = False
+    tried_workarounds = False
     for _ in range(_MAX_PARSES):
         root, error = reader.read(bytes(shadow))
-        if error is not None and not bridged:
-            bridged = True
-            if _bridge_gaps(shadow):
+        if error is not None and not tried_workarounds:
+            tried_workarounds = True
+            if _apply_workarounds(shadow):
                 continue
         if corrector.correct(root, failed=error is not None):
             continue
@@ -65,10 +65,10 @@ def parse(reader: Reader, edits: Edits) -> Node:
     raise SourceError("The program is too ambiguous to parse; add semicolons or parentheses", 1)
 
 
-def _bridge_gaps(shadow: bytearray) -> bool:
+def _apply_workarounds(shadow: bytearray) -> bool:
     before = bytes(shadow)
     shadow[:] = plain_parameters(before)
-    for pattern, text, filler in _GAPS:
+    for pattern, text, filler in _WORKAROUNDS:
         for match in pattern.finditer(bytes(shadow)):
             start, end = match.span(1)
             shadow[start:end] = text.ljust(end - start, filler)

@@ -10,6 +10,8 @@ from remote_runtime.languages.typescript.syntax import Node
 FUNCTION_DECLARATIONS = frozenset({"function_declaration", "generator_function_declaration"})
 FUNCTION_EXPRESSIONS = frozenset({"arrow_function", "function_expression", "generator_function"})
 NAMESPACES = frozenset({"internal_module", "module"})
+ASSERTIONS = frozenset({"as_expression", "satisfies_expression"})
+STATEMENT_LISTS = frozenset({"program", "statement_block", "switch_case", "switch_default"})
 TYPES = frozenset(
     {
         "asserts_annotation",
@@ -153,7 +155,7 @@ class Scopes:
             block = node if kind in _BLOCKS else block
             function = node if kind in _VAR_SCOPES else function
             children = node.children
-            if kind in ("as_expression", "satisfies_expression"):
+            if kind in ASSERTIONS:
                 children = children[:1]
             pending.extend((child, block, function) for child in reversed(children) if child.named)
 
