@@ -27,7 +27,7 @@ class Display:
         return self._diff.is_terminal
 
     def diff(self, patch: bytes) -> None:
-        """Byte for byte, except on a terminal, where a carriage return must not look like a newline."""
+        """Byte for byte, except on a terminal, where a carriage return is shown as an escape."""
         self._diff.end_line()
         if self._diff.is_terminal:
             self._diff.write(patch.decode(errors="backslashreplace").replace("\r", "\\r"))

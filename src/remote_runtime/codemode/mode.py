@@ -342,7 +342,8 @@ class CodeSession:
             if info.name == self._session.name and (groups := groups_in(info.tags)):
                 raise ConfigurationError(
                     f"the session {info.name!r} has used the strict group {min(groups)!r}, so it "
-                    f"cannot run while programs {_leak_route(self._mode.runtime)}; use a new session"
+                    f"cannot run while programs {_leak_route(self._mode.runtime)}; "
+                    "use a new session"
                 )
 
 

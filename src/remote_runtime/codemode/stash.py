@@ -104,7 +104,7 @@ class Stash:
     def _find_changeable(
         self, client: str | None, membership: Membership, key: str
     ) -> _Item | None:
-        """Only the group that put a key may change it, or changes could carry data between groups."""
+        """Only the group that put a key may change it, or a change could signal to another."""
         group = membership.provenance().group
         if (item := self._find(client, key)) is not None and item.provenance.group != group:
             problem = "that key was put under another strict group, or under none; use a new key"
