@@ -14,7 +14,8 @@ from remote_runtime import identifier_for
 from remote_runtime.codemode import stubs
 from remote_runtime.codemode.errors import ToolError
 from remote_runtime.codemode.functions import FunctionSource
-from remote_runtime.codemode.policy import Policy, check_patterns, matches, permits
+from remote_runtime.codemode.pattern_warnings import PatternWarnings
+from remote_runtime.codemode.policy import Policy, check_patterns, full_names, matches_tool, permits
 from remote_runtime.codemode.ranking import Index, nearest
 from remote_runtime.codemode.sources import Tool, ToolSource
 from remote_runtime.codemode.spellings import (
@@ -55,6 +56,8 @@ class Parameter:
 
 
 class Entry:
+    """A tool as programs see it. `server`, `alias` and the keys of `parameters` are aliases."""
+
     def __init__(self, server: str, alias: str, tool: Tool) -> None:
         self.server, self.alias, self.tool = server, alias, tool
         self.name = f"{server}.{alias}"
@@ -99,7 +102,7 @@ class Listing:
     withheld: dict[str, str]
     """The tools that are kept from programs, each with the reason."""
     aliases: dict[str, str]
-    """By each tool's own name."""
+    """Each tool's alias, by its own name."""
 
 
 class Unavailable(ToolSource):
@@ -116,11 +119,16 @@ class Unavailable(ToolSource):
 
 
 class Server:
-    def __init__(self, name: str, alias: str, source: ToolSource, policy: Policy) -> None:
+    """A source and its latest listing. `name` is the operator's, and `alias` is for programs."""
+
+    def __init__(
+        self, name: str, alias: str, source: ToolSource, policy: Policy, warnings: PatternWarnings
+    ) -> None:
         self.name, self.alias, self.source = name, alias, source
         self.listing = Listing({}, {}, {})
         self.failure: Exception | None = source.error if isinstance(source, Unavailable) else None
         self._policy = policy
+        self._warnings = warnings
         self._loading: asyncio.Task[None] | None = None
         self._revision: int | None = None
         self._asked_at = self._loaded_at = 0.0
@@ -131,7 +139,7 @@ class Server:
 
     @property
     def instructions(self) -> str:
-        """A source from elsewhere may use that attribute for something of its own."""
+        """Empty unless it is a string: a user's subclass may have another use for the name."""
         text = self.source.instructions
         return text if self.entries and isinstance(text, str) else ""
 
@@ -144,19 +152,15 @@ class Server:
         return self._revision == self.source.revision and self.failure is None
 
     def permits(self, tool: str, alias: str) -> bool:
-        def spelled(*tools: str) -> list[str]:
-            return [f"{server}.{tool}" for server in (self.name, self.alias) for tool in tools]
+        # If `get-user` has the alias `get_user_2`, then `get_user` can deny it, but not allow it.
+        is_denied = matches_tool(self._policy.deny, self.name, tool, alias)
+        return not is_denied and permits(self._policy, *full_names(self.name, tool, alias))
 
-        # A tool stays denied under its usual spelling when a namesake has taken that from it.
-        usual = spelled(identifier_for(tool, is_global=False))
-        return permits(self._policy, *spelled(tool, alias)) and not matches(
-            self._policy.deny, usual
-        )
-
-    async def ready(self, *, is_needed: bool, seconds: float = _DISCOVERY_SECONDS) -> None:
+    async def ready(self, *, is_needed: bool, seconds: float | None = None) -> None:
         """Have its tools listed, unless they are up to date. A failure is kept in `failure`.
 
-        Unless this very server `is_needed`, a slow listing or a retry goes on in the background.
+        Unless this very server `is_needed`, a retry goes on in the background, and so does a
+        listing that takes longer than `seconds`, which is `_DISCOVERY_SECONDS` by default.
         """
         if isinstance(self.source, Unavailable):
             return
@@ -172,7 +176,7 @@ class Server:
             await asyncio.wait([self._loading])
         elif self.failure is None:
             # Counted from the listing's start, so that each search does not wait afresh.
-            seconds_left = self._asked_at + seconds - time.monotonic()
+            seconds_left = self._asked_at + (seconds or _DISCOVERY_SECONDS) - time.monotonic()
             await asyncio.wait([self._loading], timeout=max(seconds_left, 0))
 
     async def aclose(self) -> None:
@@ -195,7 +199,7 @@ class Server:
 
     def _prepare(self, tools: Iterable[Tool]) -> Listing:
         if not isinstance(self.source, FunctionSource):
-            # The first check would otherwise import it on the event loop. That reports a failure.
+            # Otherwise the first call would import it on the event loop. `check` reports a failure.
             with suppress(ImportError):
                 import_module("remote_runtime.codemode.schema_check")
         named = {tool.name: tool for tool in tools}
@@ -211,6 +215,7 @@ class Server:
             except Exception as error:
                 _logger.warning("The schema of %s.%s is unusable: %r", self.name, name, error)
                 listing.withheld[alias] = "its schema cannot be read"
+        self._warnings.check(self.name, listing.aliases)
         return listing
 
 
@@ -222,19 +227,22 @@ class Catalogue:
         self.servers: dict[str, Server] = {}
         self.unbound: dict[str, str] = {}
         """The unavailable servers whose names programs use for something else, with the reasons."""
-        for alias, name in distinct_aliases(sources, "servers", is_global=True).items():
+        aliases = distinct_aliases(sources, "servers", is_global=True)
+        names = [*sources, *unavailable]
+        check_patterns(policy, [*names, *map(identifier_for, names)])
+        warnings = PatternWarnings(policy, names)
+        for alias, name in aliases.items():
             if alias in RESERVED_NAMES:
                 raise ValueError(f"programs have a {alias} already; rename that server")
             source = sources[name]
-            self.servers[alias] = Server(name, alias, source, policy)
+            self.servers[alias] = Server(name, alias, source, policy, warnings)
             if isinstance(source, FunctionSource):
                 distinct_aliases([tool.name for tool in source.listed], f"tools of {name}")
         for name, reason in unavailable.items():
             if (alias := identifier_for(name)) in RESERVED_NAMES or alias in self.servers:
                 self.unbound[name] = reason
             else:
-                self.servers[alias] = Server(name, alias, Unavailable(reason), policy)
-        check_patterns(policy, [*sources, *unavailable, *self.servers])
+                self.servers[alias] = Server(name, alias, Unavailable(reason), policy, warnings)
         self._indexed: list[dict[str, Entry]] = []
         self._index: Index[Entry] = Index([])
         self._indexing: asyncio.Task[None] | None = None
@@ -249,7 +257,7 @@ class Catalogue:
         return server
 
     async def ready(
-        self, aliases: Collection[str] | None = None, seconds: float = _DISCOVERY_SECONDS
+        self, aliases: Collection[str] | None = None, seconds: float | None = None
     ) -> None:
         """Wait for these servers, or for all, but only in the first `seconds` of a listing."""
         chosen = (self.servers[alias] for alias in (self.servers if aliases is None else aliases))
@@ -259,7 +267,7 @@ class Catalogue:
     def entries(self) -> Iterator[Entry]:
         return chain.from_iterable([server.entries.values() for server in self.servers.values()])
 
-    async def index(self, seconds: float = _DISCOVERY_SECONDS) -> Index[Entry]:
+    async def index(self, seconds: float | None = None) -> Index[Entry]:
         """All runs wait for one task to build it, which goes on if any of them is cancelled."""
         await self.ready(seconds=seconds)
         while [id(s.entries) for s in self.servers.values()] != [*map(id, self._indexed)]:
