@@ -11,7 +11,7 @@ import pytest
 
 from remote_runtime.providers.container import DockerProvider
 from remote_runtime.providers.seam import ProviderError, UncertainCreateError
-from remote_runtime.system import strangers
+from remote_runtime.system import process_search
 from tests.container.specs import new_spec
 
 DESTROY = """
@@ -125,7 +125,7 @@ def orphaned_create(request, scripted, monkeypatch):
     """The name that a hanging client is creating for a host that was killed, and that client."""
     if request.param != "as on Linux":
         monkeypatch.setattr(
-            strangers, "find", lambda *signs: strangers.find_with_psutil(*signs[:3])
+            process_search, "find", lambda *args: process_search.find_with_psutil(*args[:3])
         )
     scripted.script(create="hang")
     with subprocess.Popen([sys.executable, "-c", CREATE, new_spec().name]) as host:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import ExitStack
 
-from remote_runtime.system import strangers
+from remote_runtime.system import process_search
 
 MARK = "REMOTE_RUNTIME_CREATING"
 """In a client's environment, the name of the container that it is creating."""
@@ -20,14 +20,14 @@ async def wait_out(name: str, seconds: float, argument: str | None = None) -> bo
     """
     # The mark alone is inherited by helpers that others share, such as ssh's master.
     argument = argument or f"--name={name}"
-    if not strangers.can_find():
+    if not process_search.can_find():
         return False
     deadline = time.monotonic() + seconds
     by_itself, empty_looks = True, 0
     # Twice, since a process shows no environment for a moment as it executes another program.
     while empty_looks < 2:
         with ExitStack() as stack:
-            clients = strangers.find(argument, MARK, name, stack)
+            clients = process_search.find(argument, MARK, name, stack)
             empty_looks = 0 if clients else empty_looks + 1
             if not await _end_by(deadline, clients):
                 by_itself = False
@@ -40,7 +40,7 @@ async def wait_out(name: str, seconds: float, argument: str | None = None) -> bo
     return by_itself
 
 
-async def _end_by(deadline: float, clients: list[strangers.Stranger]) -> bool:
+async def _end_by(deadline: float, clients: list[process_search.FoundProcess]) -> bool:
     while not all(client.has_ended() for client in clients):
         if time.monotonic() >= deadline:
             return False

@@ -1,4 +1,4 @@
-"""Processes that are not our children, held so that a process id that is reused misleads nobody."""
+"""Finding and killing processes that are not our children, safely even if their ids are reused."""
 
 import os
 import select
@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Protocol
 
 
-class Stranger(Protocol):
+class FoundProcess(Protocol):
     def has_ended(self) -> bool: ...
 
     def kill(self) -> None: ...
 
 
 def can_find() -> bool:
-    """On Linux it takes pidfds, without which no process can be signalled safely."""
+    """On Linux this needs pidfds, without which the wrong process could be killed."""
     if sys.platform == "linux":
         try:
             os.close(os.pidfd_open(os.getpid()))
@@ -25,26 +25,26 @@ def can_find() -> bool:
     return True
 
 
-def find(argument: str, variable: str, value: str, held: ExitStack) -> list[Stranger]:
-    """Those with this argument and this variable. They can be used until `held` is closed."""
+def find(argument: str, variable: str, value: str, cleanup: ExitStack) -> list[FoundProcess]:
+    """The processes that have this argument and this variable, usable until `cleanup` closes."""
     if sys.platform == "linux":
-        return _find_in_proc({"cmdline": argument, "environ": f"{variable}={value}"}, held)
+        return _find_in_proc({"cmdline": argument, "environ": f"{variable}={value}"}, cleanup)
     return find_with_psutil(argument, variable, value)
 
 
-def find_with_psutil(argument: str, variable: str, value: str) -> list[Stranger]:
+def find_with_psutil(argument: str, variable: str, value: str) -> list[FoundProcess]:
     import psutil
 
-    found: list[Stranger] = []
+    found: list[FoundProcess] = []
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
-            process = _KnownByStart(pid)
+            process = _PsutilProcess(pid)
             if process.has(argument, variable, value):
                 found.append(process)
     return found
 
 
-class _KnownByStart:
+class _PsutilProcess:
     """psutil notes when the process started, and checks that before it acts."""
 
     def __init__(self, pid: int) -> None:
@@ -73,10 +73,10 @@ class _KnownByStart:
 
 if sys.platform == "linux":
 
-    class _KnownByDescriptor:
-        def __init__(self, pid: int, held: ExitStack) -> None:
+    class _PidfdProcess:
+        def __init__(self, pid: int, cleanup: ExitStack) -> None:
             self._descriptor = os.pidfd_open(pid)
-            held.callback(os.close, self._descriptor)
+            cleanup.callback(os.close, self._descriptor)
 
         def has_ended(self) -> bool:
             exits = select.poll()
@@ -87,22 +87,23 @@ if sys.platform == "linux":
             with suppress(OSError):
                 signal.pidfd_send_signal(self._descriptor, signal.SIGKILL)
 
-    def _find_in_proc(signs: dict[str, str], held: ExitStack) -> list[Stranger]:
-        found: list[Stranger] = []
+    def _find_in_proc(entries: dict[str, str], cleanup: ExitStack) -> list[FoundProcess]:
+        found: list[FoundProcess] = []
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with suppress(ProcessLookupError):
-                if _has_signs(pid, signs):
-                    process = _KnownByDescriptor(int(pid), held)
+                if _has_entries(pid, entries):
+                    process = _PidfdProcess(int(pid), cleanup)
                     # Asked again, since the pid may have changed hands before it was opened.
-                    if _has_signs(pid, signs):
+                    if _has_entries(pid, entries):
                         found.append(process)
         return found
 
-    def _has_signs(pid: str, signs: dict[str, str]) -> bool:
+    def _has_entries(pid: str, entries: dict[str, str]) -> bool:
+        """`entries` maps a file in the process's /proc folder to a text that it must list."""
         try:
             return all(
-                sign.encode() in Path("/proc", pid, file).read_bytes().split(b"\0")
-                for file, sign in signs.items()
+                entry.encode() in Path("/proc", pid, file).read_bytes().split(b"\0")
+                for file, entry in entries.items()
             )
         except OSError:
             return False
