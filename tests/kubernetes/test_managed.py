@@ -9,7 +9,7 @@ import pytest
 from remote_runtime import Runtime
 from remote_runtime.configuration import ConfigurationError
 from remote_runtime.providers.kubernetes import KubernetesProvider, manifest
-from remote_runtime.providers.kubernetes.allowance import Allowance, quantity
+from remote_runtime.providers.kubernetes.pod_limits import PodLimits, quantity
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
 from remote_runtime.providers.seam import ProviderError
 from tests.container.specs import new_spec
@@ -193,8 +193,8 @@ def test_a_cluster_that_chooses_root_is_noticed():
 
 
 def test_a_shortened_life_is_noticed_and_a_limit_that_was_taken_away_is_not_lower():
-    wanted = Allowance(memory_bytes=2**30, cpus=2, lifetime_seconds=600)
-    given = wanted.left_by({"spec": {"containers": [{}], "activeDeadlineSeconds": 60}})
+    wanted = PodLimits(memory_bytes=2**30, cpus=2, lifetime_seconds=600)
+    given = wanted.after_admission({"spec": {"containers": [{}], "activeDeadlineSeconds": 60}})
     assert given.shortfalls(wanted) == ["lifetime_seconds from 600 to 60"]
 
 

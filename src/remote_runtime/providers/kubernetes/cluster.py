@@ -15,7 +15,7 @@ from remote_runtime.providers.seam import Locator, ProviderError
 from remote_runtime.system.processes import find_program
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_IN_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
+_IN_CLUSTER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 _PASSWORD = re.compile(r"(?<=://)[^/]*@")
 _REMOVAL_SECONDS = 25  # a kubelet that fails to end a pod rests 10 s or more before it tries again
 
@@ -50,7 +50,8 @@ class Cluster:
         return await cls._reached_by(kubectl)
 
     @classmethod
-    def located(cls, pin: Mapping[str, Any]) -> Self:
+    def from_pin(cls, pin: Mapping[str, Any]) -> Self:
+        """The cluster that `locator` recorded, perhaps in another process."""
         with reading("the record of the cluster"):
             return cls(Kubectl(**pin["kubectl"]), pin["server"], pin["identity"])
 
@@ -93,14 +94,15 @@ class Cluster:
             "--output=name",
         )
         if not reply.checked(f"deleting the pod {name}").output.strip():
-            await self._prove_identity(name)
+            await self._check_is_same_cluster(name)
             return
         # `--wait` succeeds at once for a user who may not watch.
         reply = await self.kubectl.call("get", f"pod/{name}", "--ignore-not-found", "--output=name")
         if reply.checked(f"looking for the pod {name}").output.strip():
             raise ProviderError(f"the pod {name} was deleted, but is still listed")
 
-    async def _prove_identity(self, name: str) -> None:
+    async def _check_is_same_cluster(self, name: str) -> None:
+        """A pod that is not found is gone only if this is the cluster that it was made in."""
         found = await self._reached_by(self.kubectl)
         if found != self:
             raise ProviderError(
@@ -123,8 +125,8 @@ def _find(command: str) -> str:
 
 
 def _variables() -> dict[str, str | None]:
-    # PATH finds credential plug-ins. A user's own defaults for options would change what is asked.
-    variables = {name: os.environ.get(name) for name in ("PATH", "HOME", *_IN_CLUSTER)}
+    # PATH finds credential plug-ins. KUBERC is off, since a kuberc file adds options of its own.
+    variables = {name: os.environ.get(name) for name in ("PATH", "HOME", *_IN_CLUSTER_VARIABLES)}
     files = filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
     kubeconfig = os.pathsep.join(map(os.path.abspath, files))
     return {**variables, "KUBECONFIG": kubeconfig or None, "KUBERC": "off"}
@@ -152,7 +154,7 @@ def _entry(config: Any, kind: str, name: str) -> Any:
 
 
 def _resolve_in_cluster(kubectl: Kubectl) -> tuple[Kubectl, str]:
-    host, port = map(kubectl.variables.get, _IN_CLUSTER)
+    host, port = map(kubectl.variables.get, _IN_CLUSTER_VARIABLES)
     if not (host and port and _OWN_NAMESPACE.exists()):
         raise ProviderError(
             "the kubeconfig has no current context, and this is not a pod with a service account: "

@@ -1,4 +1,4 @@
-"""What a pod is to be, and whether admission left it so."""
+"""A pod's manifest, and the check that admission did not weaken it."""
 
 import math
 from typing import Any

@@ -16,8 +16,8 @@ from remote_runtime.providers._shared import stragglers
 from remote_runtime.providers._shared.client import NoAnswerError, Reply, reading
 from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.kubernetes import manifest, network, status
-from remote_runtime.providers.kubernetes.allowance import Allowance
 from remote_runtime.providers.kubernetes.cluster import Cluster
+from remote_runtime.providers.kubernetes.pod_limits import PodLimits
 from remote_runtime.providers.kubernetes.sandbox import PodSandbox
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
 from remote_runtime.providers.seam import (
@@ -44,7 +44,8 @@ _REMEDIES = {
     "usage per Container": "Set limits and requests within the namespace's LimitRange",
 }
 _SHARE_FOR_STARTING = 0.95
-"""Of `setup_seconds`, so that the pod's own state is reported before the host gives up."""
+"""The share of `setup_seconds` to wait, so that the pod's state is reported before the host gives
+up."""
 
 _logger = logging.getLogger("remote_runtime")
 
@@ -130,10 +131,10 @@ class KubernetesProvider(Provider):
             "lifetime_seconds": lifetime_seconds,
         }
         self._settings = configure(KubernetesSettings, arguments, group=self.name)
-        self._located = Cluster.located(_pin) if _pin else None
+        self._pinned_cluster = Cluster.from_pin(_pin) if _pin else None
         self._plans: dict[str, _Plan] = {}
         self._cut_short: set[str] = set()
-        self._known_shortfalls: Sequence[str] = ()
+        self._logged_shortfalls: Sequence[str] = ()
 
     async def prepare(self, spec: SandboxSpec) -> Locator:
         return (await self._plan(spec)).cluster.locator()
@@ -154,12 +155,12 @@ class KubernetesProvider(Provider):
                     " Exempt the namespace from the admission webhook that does this"
                 )
             plan.check_network(admitted["metadata"]["labels"])  # admission may have added some
-            allowance = self._allowance(asked, admitted)
+            limits = self._admitted_limits(asked, admitted)
         kubectl = plan.cluster.kubectl
         await status.wait_until_running(
             kubectl, spec.name, deadline=deadline, schedule_seconds=self._settings.schedule_seconds
         )
-        sandbox = PodSandbox(kubectl, spec, self._settings, allowance, asked_at)
+        sandbox = PodSandbox(kubectl, spec, self._settings, limits, asked_at)
         await sandbox.survey()
         return sandbox
 
@@ -176,7 +177,7 @@ class KubernetesProvider(Provider):
         self._plans.pop(name, None)
 
     async def _cluster(self) -> Cluster:
-        return self._located or await Cluster.from_environment(self._settings)
+        return self._pinned_cluster or await Cluster.from_environment(self._settings)
 
     async def _plan(self, spec: SandboxSpec) -> _Plan:
         if spec.read_only:
@@ -190,11 +191,11 @@ class KubernetesProvider(Provider):
         self._plans[spec.name] = plan
         return plan
 
-    def _allowance(self, asked: Any, admitted: Any) -> Allowance:
-        wanted = Allowance.of(asked)
-        given = wanted.left_by(admitted)
-        if (shortfalls := given.shortfalls(wanted)) and shortfalls != self._known_shortfalls:
-            self._known_shortfalls = shortfalls
+    def _admitted_limits(self, asked: Any, admitted: Any) -> PodLimits:
+        wanted = PodLimits.of(asked)
+        given = wanted.after_admission(admitted)
+        if (shortfalls := given.shortfalls(wanted)) and shortfalls != self._logged_shortfalls:
+            self._logged_shortfalls = shortfalls
             _logger.warning(
                 "The cluster lowered the pod's %s. If it sets limits to requests, as GKE Autopilot "
                 "may, raise the provider's memory_request_bytes and cpu_request.",

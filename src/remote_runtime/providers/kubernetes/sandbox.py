@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from remote_runtime.providers._shared import scripts
 from remote_runtime.providers._shared.exec_process import ExecProcess
 from remote_runtime.providers.kubernetes import manifest
-from remote_runtime.providers.kubernetes.allowance import Allowance
 from remote_runtime.providers.kubernetes.cluster import Kubectl
+from remote_runtime.providers.kubernetes.pod_limits import PodLimits
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
 from remote_runtime.providers.kubernetes.status import explain_loss
 from remote_runtime.providers.seam import (
@@ -31,18 +31,18 @@ class PodSandbox(Sandbox):
         kubectl: Kubectl,
         spec: SandboxSpec,
         settings: KubernetesSettings,
-        allowance: Allowance,
+        limits: PodLimits,
         asked_at: float,
     ) -> None:
         self.id, self.folder, self.python = spec.name, manifest.folder(spec), settings.python
-        self.ends_at = asked_at + min(settings.lifetime_seconds, allowance.lifetime_seconds)
+        self.ends_at = asked_at + min(settings.lifetime_seconds, limits.lifetime_seconds)
         self._kubectl = kubectl
         # Nothing here shows that the network policy is enforced, so the runner must close the
         # network too. It leaves unix sockets open, and those in reach are the pod's own.
         self.enclosure = Enclosure(
             walls=("pod", *filter(None, [settings.runtime_class])),
             hides_host=True,
-            memory_bytes=allowance.memory_bytes,
+            memory_bytes=limits.memory_bytes,
         )
 
     async def survey(self) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 
 from remote_runtime.providers._shared.client import reading
 from remote_runtime.providers.kubernetes.cluster import Kubectl
-from remote_runtime.providers.kubernetes.scheduling import prospect_of
+from remote_runtime.providers.kubernetes.scheduling import forecast_node
 from remote_runtime.providers.seam import ProviderError, SandboxGoneError
 
-_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
-_KILLED = 137
-_EXPLAINING_SECONDS, _EXPLAINING_A_KILL_SECONDS = 3, 12
+_STARTING_REASONS = ("ContainerCreating", "PodInitializing")
+_SIGKILL_STATUS = 137
+_EXPLAIN_CUT_SECONDS, _EXPLAIN_KILL_SECONDS = 3, 12
 
 
 async def wait_until_running(
@@ -23,35 +23,35 @@ async def wait_until_running(
 
     It may be unschedulable for `schedule_seconds`, and for longer only if a node is then coming.
     """
-    start = _Start(kubectl, name)
+    starting = _StartingPod(kubectl, name)
     try:
         async with asyncio.timeout_at(deadline):
-            if await start.follow(schedule_seconds):
+            if await starting.follow(schedule_seconds):
                 return
-            prospect = await prospect_of(kubectl, start.pod)
-            if not prospect.is_node_coming:
+            forecast = await forecast_node(kubectl, starting.pod)
+            if not forecast.is_node_coming:
                 raise ProviderError(
                     f"the pod {name} was not scheduled within {schedule_seconds:g} s "
-                    f"(schedule_seconds): {start.unscheduled} {prospect.account}"
+                    f"(schedule_seconds): {starting.unscheduled} {forecast.explanation}"
                 )
-            start.sign_of_node = prospect.account
-            await start.follow(None)
+            starting.node_announcement = forecast.explanation
+            await starting.follow(None)
     except TimeoutError:
         raise ProviderError(
-            f"at the end of setup_seconds, the pod {name} {start.progress()}. To wait longer, "
+            f"at the end of setup_seconds, the pod {name} {starting.progress()}. To wait longer, "
             "raise REMOTE_RUNTIME_SETUP_SECONDS"
         ) from None
 
 
-class _Start:
+class _StartingPod:
     """A pod on its way to running, as it was last seen."""
 
     def __init__(self, kubectl: Kubectl, name: str) -> None:
         self._kubectl, self._name = kubectl, name
         self.pod: Any = None
         self.unscheduled: str | None = None
-        """The scheduler's account, for as long as no node fits."""
-        self.sign_of_node: str | None = None
+        """The scheduler's explanation, for as long as no node fits."""
+        self.node_announcement: str | None = None
 
     async def follow(self, schedule_seconds: float | None) -> bool:
         """Return true once it runs, or false once it has been unschedulable for that long."""
@@ -59,11 +59,11 @@ class _Start:
         with suppress(TimeoutError):
             async with (
                 asyncio.timeout(None) as limit,
-                aclosing(_follow(self._kubectl, self._name)) as states,
+                aclosing(_watch_pod(self._kubectl, self._name)) as states,
             ):
                 async for pod in states:
                     with reading("the pod's status"):
-                        if why := _ending(pod) or _obstacle(pod):
+                        if why := _why_ended(pod) or _why_stuck(pod):
                             raise ProviderError(f"the pod {self._name} did not start: {why}")
                         if pod["status"]["phase"] == "Running":
                             return True
@@ -75,8 +75,8 @@ class _Start:
         return False
 
     def progress(self) -> str:
-        if self.unscheduled and self.sign_of_node:
-            return f"was still waiting for its node ({self.sign_of_node})"
+        if self.unscheduled and self.node_announcement:
+            return f"was still waiting for its node ({self.node_announcement})"
         if self.unscheduled:
             return f"was not yet scheduled ({self.unscheduled})"
         return (
@@ -90,17 +90,17 @@ async def explain_loss(kubectl: Kubectl, name: str, exec_status: int) -> Sandbox
     if exec_status < 0:  # `kubectl` itself was killed, which says nothing of the pod
         return None
     # A node that ends a pod says why only after the grace period. For a cut, one look is enough.
-    was_killed = exec_status == _KILLED
-    seconds = _EXPLAINING_A_KILL_SECONDS if was_killed else _EXPLAINING_SECONDS
+    was_killed = exec_status == _SIGKILL_STATUS
+    seconds = _EXPLAIN_KILL_SECONDS if was_killed else _EXPLAIN_CUT_SECONDS
     try:
         with suppress(TimeoutError):
             async with (
                 asyncio.timeout(seconds),
-                aclosing(_follow(kubectl, name)) as pods,
+                aclosing(_watch_pod(kubectl, name)) as pods,
             ):
                 async for pod in pods:
                     with reading("the pod's status"):
-                        if why := _ending(pod):
+                        if why := _why_ended(pod):
                             return SandboxGoneError(f"the pod {name} has ended: {why}")
                     if not was_killed:
                         break
@@ -111,7 +111,7 @@ async def explain_loss(kubectl: Kubectl, name: str, exec_status: int) -> Sandbox
     return None
 
 
-async def _follow(kubectl: Kubectl, name: str) -> AsyncGenerator[Any]:
+async def _watch_pod(kubectl: Kubectl, name: str) -> AsyncGenerator[Any]:
     """Yield the pod as it is and at each change. It ends only by raising."""
     # By a selector, a watch that begins after the deletion would wait for ever.
     watch = ("get", f"pod/{name}", "--watch", "--output-watch-events", "--output=json")
@@ -138,27 +138,27 @@ async def _follow(kubectl: Kubectl, name: str) -> AsyncGenerator[Any]:
         await asyncio.sleep(0.2)  # a server may close a watch at any time
 
 
-def _ending(pod: Any) -> str | None:
+def _why_ended(pod: Any) -> str | None:
     status = pod["status"]
     if status.get("reason") and status["phase"] == "Failed":
-        return _said(status)
+        return _reason_and_message(status)
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         return disruption
     if pod["metadata"].get("deletionTimestamp"):
         return "it was deleted"
     if ended := _container_state(pod).get("terminated"):
-        return f"{_said(ended)} (status {ended['exitCode']})"
+        return f"{_reason_and_message(ended)} (status {ended['exitCode']})"
     return status["phase"] if status["phase"] in ("Failed", "Succeeded") else None
 
 
-def _obstacle(pod: Any) -> str | None:
+def _why_stuck(pod: Any) -> str | None:
     waiting = _container_state(pod).get("waiting") or {}
-    if waiting.get("reason") in (None, *_ON_ITS_WAY):
+    if waiting.get("reason") in (None, *_STARTING_REASONS):
         return None
-    said = _said(waiting)
-    if "runAsNonRoot" in said:
-        said += ". The cluster chose no user: set REMOTE_RUNTIME_KUBERNETES_USER_ID to a number"
-    return said
+    why = _reason_and_message(waiting)
+    if "runAsNonRoot" in why:
+        why += ". The cluster chose no user: set REMOTE_RUNTIME_KUBERNETES_USER_ID to a number"
+    return why
 
 
 def _container_state(pod: Any) -> Any:
@@ -169,9 +169,9 @@ def _container_state(pod: Any) -> Any:
 def _condition(pod: Any, kind: str, state: str) -> str | None:
     for condition in pod["status"].get("conditions") or ():
         if (condition["type"], condition["status"]) == (kind, state):
-            return _said(condition) or kind
+            return _reason_and_message(condition) or kind
     return None
 
 
-def _said(record: Any) -> str:
+def _reason_and_message(record: Any) -> str:
     return ": ".join(filter(None, map(record.get, ("reason", "message")))).strip()[:1000]

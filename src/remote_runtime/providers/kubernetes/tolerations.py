@@ -26,11 +26,11 @@ def parse_tolerations(value: object) -> object:
     if isinstance(value, dict):
         return [value]
     if isinstance(value, list | tuple):
-        return [_tolerating(each) if isinstance(each, str) else each for each in value]
+        return [_toleration_for(each) if isinstance(each, str) else each for each in value]
     return value
 
 
-def _tolerating(taint: str) -> dict[str, str | None]:
+def _toleration_for(taint: str) -> dict[str, str | None]:
     match = _TAINT.fullmatch(taint.strip())
     if match is None:
         raise ValueError("expected taints such as pool=sandboxes:NoSchedule,spot, or a JSON list")

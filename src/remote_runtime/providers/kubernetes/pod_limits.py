@@ -12,7 +12,7 @@ _FACTORS = {
 }
 
 
-class Allowance(NamedTuple):
+class PodLimits(NamedTuple):
     """Each field is named after the setting that asks for it."""
 
     memory_bytes: int
@@ -28,8 +28,8 @@ class Allowance(NamedTuple):
             lifetime_seconds=pod["spec"]["activeDeadlineSeconds"],
         )
 
-    def left_by(self, admitted: Any) -> Self:
-        """What this has become in the admitted pod. A limit that was taken away stays as asked."""
+    def after_admission(self, admitted: Any) -> Self:
+        """The admitted pod's limits. One that admission removed keeps its value from `self`."""
         spec = admitted["spec"]
         limits = spec["containers"][0].get("resources", {}).get("limits", {})
         return type(self)(
