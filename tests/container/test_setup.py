@@ -101,7 +101,8 @@ async def test_an_unfit_engine_or_image_is_refused(scripted, cues, words):
 def test_rootless_podman_needs_delegated_controllers(rootless, version, controllers, lacks):
     host = {"hostname": "h", "cpus": 1, "serviceIsRemote": False, "cgroupVersion": version}
     host |= {"cgroupControllers": controllers, "security": {"rootless": rootless}}
-    assert len(Podman().facts({"host": host, "store": {"graphRoot": "/s"}}).lacks) == lacks
+    info = Podman().parse_info({"host": host, "store": {"graphRoot": "/s"}})
+    assert len(info.missing_features) == lacks
 
 
 @pytest.mark.parametrize("path", ["/", "/tmp", "/proc/1", "/dev"])

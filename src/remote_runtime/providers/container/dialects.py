@@ -11,7 +11,7 @@ from remote_runtime.providers._shared.client import Reply
 from remote_runtime.providers.seam import ProviderError
 
 # Whatever else the message says, the request may have gone through.
-_BROKEN_OFF = re.compile(
+_CONNECTION_FAILURE = re.compile(
     r"\bEOF\b|timed? ?out|deadline exceeded|context cancell?ed|connection reset|broken pipe"
     r"|error during connect|gateway",
     re.IGNORECASE,
@@ -19,12 +19,13 @@ _BROKEN_OFF = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class EngineInfo:
     """What an engine says of itself."""
 
     identity: str
     cpus: int
-    lacks: tuple[str, ...]
+    missing_features: tuple[str, ...]
+    """What isolation needs and the engine cannot give, worded for an error message."""
     remote: bool = False
     context: Mapping[str, str] = field(default_factory=dict)
     """Variables that keep the client on this engine if the user's default changes."""
@@ -34,7 +35,7 @@ class Dialect(ABC):
     name: str
     endpoint_variables: tuple[str, ...]
     path_variables: tuple[str, ...]
-    """Both kinds decide which engine the client reaches."""
+    """These two decide which engine the client reaches. The paths are made absolute."""
     create_options: tuple[str, ...] = ()
     remove_options: tuple[str, ...] = ()
     private_network: str
@@ -43,7 +44,7 @@ class Dialect(ABC):
     remedy_for_mounts: str
 
     @abstractmethod
-    def facts(self, info: Any) -> Facts: ...
+    def parse_info(self, info: Any) -> EngineInfo: ...
 
     @abstractmethod
     def has_no_capabilities(self, container: Any) -> bool: ...
@@ -52,13 +53,14 @@ class Dialect(ABC):
     def runtime_of(self, container: Any) -> str: ...
 
     @abstractmethod
-    def _is_refusal(self, reply: Reply, facts: Facts) -> bool: ...
+    def _is_refusal(self, reply: Reply, info: EngineInfo) -> bool: ...
 
-    def clearly_refused(self, reply: Reply, facts: Facts) -> bool:
+    def clearly_refused(self, reply: Reply, info: EngineInfo) -> bool:
+        """Whether a `create` that ended in this way surely made no container."""
         return (
             reply.status > 0
-            and not _BROKEN_OFF.search(reply.errors)
-            and self._is_refusal(reply, facts)
+            and not _CONNECTION_FAILURE.search(reply.errors)
+            and self._is_refusal(reply, info)
         )
 
 
@@ -69,7 +71,7 @@ class Docker(Dialect):
     private_network = "bridge"
     remedy_for_mounts = "Turn off the plug-in, the OCI hook or the default runtime that adds them"
 
-    def facts(self, info: Any) -> Facts:
+    def parse_info(self, info: Any) -> EngineInfo:
         if problems := info.get("ServerErrors"):  # older clients report this with status 0
             raise ProviderError(f"Docker does not answer: {'; '.join(problems)}")
         if "ID" not in info and "host" in info:
@@ -82,10 +84,10 @@ class Docker(Dialect):
             "a pid ceiling": info["PidsLimit"],
         }
         context = (info.get("ClientInfo") or {}).get("Context")
-        return Facts(
+        return EngineInfo(
             identity=info["ID"] or f"{info['Name']}:{info['DockerRootDir']}",
             cpus=int(info["NCPU"]),
-            lacks=tuple(name for name, present in abilities.items() if not present),
+            missing_features=tuple(name for name, present in abilities.items() if not present),
             context={"DOCKER_CONTEXT": context} if context else {},
         )
 
@@ -96,7 +98,7 @@ class Docker(Dialect):
     def runtime_of(self, container: Any) -> str:
         return str(container["HostConfig"]["Runtime"])
 
-    def _is_refusal(self, reply: Reply, facts: Facts) -> bool:
+    def _is_refusal(self, reply: Reply, info: EngineInfo) -> bool:
         signs = ("Error response from daemon", "unknown flag", "invalid argument")
         return any(sign in reply.errors for sign in signs)
 
@@ -123,16 +125,18 @@ class Podman(Dialect):
         "the system's"
     )
 
-    def facts(self, info: Any) -> Facts:
+    def parse_info(self, info: Any) -> EngineInfo:
         host = info["host"]
         needed = {"memory": "a memory ceiling", "cpu": "a CPU ceiling", "pids": "a pid ceiling"}
         usable = host["cgroupControllers"] or ()
         if host["security"]["rootless"] and host["cgroupVersion"] == "v1":
             usable = ()  # it would take the options, and ignore them
-        return Facts(
+        return EngineInfo(
             identity=f"{host['hostname']}:{info['store']['graphRoot']}",  # it has no id
             cpus=int(host["cpus"]),
-            lacks=tuple(name for controller, name in needed.items() if controller not in usable),
+            missing_features=tuple(
+                name for controller, name in needed.items() if controller not in usable
+            ),
             remote=bool(host["serviceIsRemote"]),
         )
 
@@ -142,6 +146,6 @@ class Podman(Dialect):
     def runtime_of(self, container: Any) -> str:
         return os.path.basename(str(container["OCIRuntime"]))
 
-    def _is_refusal(self, reply: Reply, facts: Facts) -> bool:
+    def _is_refusal(self, reply: Reply, info: EngineInfo) -> bool:
         # Run locally, the command is the engine: nothing carries on once it has ended.
-        return reply.status == 125 and not facts.remote
+        return reply.status == 125 and not info.remote

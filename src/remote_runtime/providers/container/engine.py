@@ -11,11 +11,11 @@ from typing import Any
 
 from remote_runtime.providers._shared.client import Client, reading
 from remote_runtime.providers._shared.names import LABEL
-from remote_runtime.providers.container.dialects import Dialect, Facts
+from remote_runtime.providers.container.dialects import Dialect, EngineInfo
 from remote_runtime.providers.seam import Locator, ProviderError
 from remote_runtime.system.processes import find_program
 
-_COMMON_PATHS = ("HOME", "XDG_RUNTIME_DIR")
+_COMMON_PATH_VARIABLES = ("HOME", "XDG_RUNTIME_DIR")
 _ADDRESS_WITH_PASSWORD = re.compile(r"://[^/@]*:.*@")
 _REMOVAL_SECONDS = 10
 _REMOVAL_ATTEMPTS = 3
@@ -39,14 +39,15 @@ class Engine:
             )
         # PATH finds ssh, and whatever a wrapper of the command runs.
         variables = {name: os.environ.get(name) for name in ("PATH", *dialect.endpoint_variables)}
-        for name in (*_COMMON_PATHS, *dialect.path_variables):
+        for name in (*_COMMON_PATH_VARIABLES, *dialect.path_variables):
             variables[name] = os.path.abspath(text) if (text := os.environ.get(name)) else None
         return cls(dialect, Client(os.path.abspath(path), variables))
 
     @classmethod
-    def located(
+    def from_pin(
         cls, dialect: Dialect, pin: Mapping[str, Any], secrets: Mapping[str, str]
     ) -> "Engine":
+        """The engine that `locator` recorded, perhaps in another process."""
         with reading("the record of the engine"):
             client = Client(pin["command"], {**pin["variables"], **secrets})
             return cls(dialect, client, pin["identity"])
@@ -62,7 +63,7 @@ class Engine:
         pin = {"command": self.client.command, "variables": plain, "identity": self.identity}
         return Locator(options={"_pin": pin}, secrets={"_pin_secrets": secrets} if secrets else {})
 
-    async def facts(self) -> Facts:
+    async def info(self) -> EngineInfo:
         name = self.dialect.name
         reply = await self.client.call("info", "--format", "{{json .}}")
         if reply.status:
@@ -71,18 +72,19 @@ class Engine:
                 f"`{name} info` works for this user"
             )
         with reading(f"`{name} info`"):
-            return self.dialect.facts(json.loads(reply.output))
+            return self.dialect.parse_info(json.loads(reply.output))
 
-    def pinned(self, facts: Facts) -> "Engine":
+    def pinned(self, info: EngineInfo) -> "Engine":
+        """This engine, kept on its present context and with its identity recorded."""
         # Older Docker clients refuse a host together with a context.
-        context = {} if self.client.variables.get("DOCKER_HOST") else facts.context
-        return replace(self, client=self.client.with_variables(context), identity=facts.identity)
+        context = {} if self.client.variables.get("DOCKER_HOST") else info.context
+        return replace(self, client=self.client.with_variables(context), identity=info.identity)
 
-    async def names(self, condition: str = f"label={LABEL}") -> list[str]:
-        reply = await self.client.call(
-            "ps", "--all", "--filter", condition, "--format", "{{.Names}}"
-        )
-        return reply.checked("listing containers").output.split()
+    async def names(self) -> list[str]:
+        return await self._list("--all", "--filter", f"label={LABEL}")
+
+    async def has_running(self, name: str) -> bool:
+        return name in await self._list("--filter", f"name={name}")
 
     async def remove(self, name: str) -> None:
         was_here = await self._has(name)
@@ -103,18 +105,19 @@ class Engine:
                 raise ProviderError(f"{self.dialect.name} did not remove {name}: {why}")
             await asyncio.sleep(0.1)
         if not was_here and self.identity is not None:
-            await self._prove_identity(name)
+            await self._check_is_same_engine(name)
 
     async def _has(self, name: str) -> bool:
-        return name in await self.names(f"name={name}")
+        return name in await self._list("--all", "--filter", f"name={name}")
 
-    async def _prove_identity(self, name: str) -> None:
-        if (found := (await self.facts()).identity) != self.identity:
+    async def _list(self, *options: str) -> list[str]:
+        reply = await self.client.call("ps", *options, "--format", "{{.Names}}")
+        return reply.checked("listing containers").output.split()
+
+    async def _check_is_same_engine(self, name: str) -> None:
+        """A container that is not listed is gone only if this is the engine that made it."""
+        if (found := (await self.info()).identity) != self.identity:
             raise ProviderError(
                 f"{name} belongs to the engine {self.identity}, but `{self.client.command}` now "
                 f"reaches {found}, so it may still exist: point the command at the first again"
             )
-
-    async def has_running(self, name: str) -> bool:
-        reply = await self.client.call("ps", "--filter", f"name={name}", "--format", "{{.Names}}")
-        return name in reply.checked("listing containers").output.split()

@@ -16,7 +16,7 @@ _NO_NEW_PRIVILEGES = {"no-new-privileges", "no-new-privileges:true", "no-new-pri
 
 
 def mismatches(plan: Plan, container: Any) -> list[str]:
-    """Name each promise that the container would not keep."""
+    """Name each requirement that the container does not meet."""
     dialect, runtime = plan.engine.dialect, plan.settings.runtime
     config, host = container["Config"], container["HostConfig"]
     security = host["SecurityOpt"] or ()
@@ -24,7 +24,7 @@ def mismatches(plan: Plan, container: Any) -> list[str]:
     tmpfs = host["Tmpfs"] or {}
     binds = [mount for mount in container["Mounts"] or () if mount["Type"] != "tmpfs"]
     foreign = _foreign_variables(plan, config["Env"] or ())
-    promises = {
+    requirements = {
         "the resolved image": _digest(container["Image"]) == _digest(plan.image.id),
         "a user other than root": config["User"] == USER,
         "a read-only root": host["ReadonlyRootfs"] is True,
@@ -49,7 +49,7 @@ def mismatches(plan: Plan, container: Any) -> list[str]:
         f"the runtime {runtime}": not runtime
         or dialect.runtime_of(container) == os.path.basename(runtime),
     }
-    return [promise for promise, kept in promises.items() if not kept]
+    return [name for name, is_met in requirements.items() if not is_met]
 
 
 def _digest(image_id: str) -> str:
@@ -67,6 +67,6 @@ def _cpus(host: Any) -> float:
 
 
 def _foreign_variables(plan: Plan, entries: Any) -> list[str]:
-    expected = {*plan.image.variables, *plan.proxies}
+    expected = {*plan.image.variables, *plan.proxy_variables}
     names = (entry.partition("=")[0] for entry in entries if entry not in expected)
     return [name for name in names if name not in _SET_BY_ENGINES]

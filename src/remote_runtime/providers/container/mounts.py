@@ -1,8 +1,8 @@
 """Whether a started container has only the mounts that were asked for.
 
 Podman adds those of its `mounts.conf` as the container starts, and `inspect` never lists them. Nor
-does it list what an OCI hook adds. So the survey, which is the first thing to run in a container,
-reports the mounts as they are seen from inside.
+does it list what an OCI hook adds. So `scripts.SURVEY`, the first thing to run in a container,
+also reports the mounts as they are seen from inside.
 """
 
 import json
@@ -43,8 +43,8 @@ with open("/proc/self/mountinfo", "rb") as file:
 
 
 def survey_arguments(plan: Plan) -> list[str]:
-    """Those of the usual survey, which then begins its output with a line for `check`."""
-    paths = json.dumps([[*_USUAL_POINTS, *plan.masks], [*_KERNEL_TREES, *plan.grants]])
+    """Python's arguments to run `scripts.SURVEY`, after printing a first line for `check`."""
+    paths = json.dumps([[*_USUAL_POINTS, *plan.masked_folders], [*_KERNEL_TREES, *plan.grants]])
     return scripts.arguments(_REPORT + scripts.SURVEY, paths, plan.folder, *plan.grants)
 
 

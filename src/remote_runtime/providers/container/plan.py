@@ -1,4 +1,4 @@
-"""What a container is to be, and the arguments that ask for it."""
+"""A container's configuration, and the `create` arguments that ask for it."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from remote_runtime.providers._shared import scripts, sizing
 from remote_runtime.providers._shared.names import LABEL, SCRATCH
-from remote_runtime.providers.container.dialects import Facts
+from remote_runtime.providers.container.dialects import EngineInfo
 from remote_runtime.providers.container.engine import Engine
 from remote_runtime.providers.container.image import Image
 from remote_runtime.providers.container.settings import ContainerSettings
@@ -27,7 +27,7 @@ class Plan:
     spec: SandboxSpec
     settings: ContainerSettings
     engine: Engine
-    facts: Facts
+    info: EngineInfo
     image: Image
 
     @property
@@ -48,14 +48,14 @@ class Plan:
 
     @property
     def cpus(self) -> float:
-        return round(min(self.settings.cpus or sizing.cpus(self.spec), self.facts.cpus), 2)
+        return round(min(self.settings.cpus or sizing.cpus(self.spec), self.info.cpus), 2)
 
     @property
     def grants(self) -> list[str]:
         return sorted(set(map(os.path.normpath, self.spec.read_only)))
 
     @property
-    def masks(self) -> list[str]:
+    def masked_folders(self) -> list[str]:
         """Folders that get an empty mount of ours, for which the engine leaves out its own."""
         return [
             folder
@@ -64,7 +64,7 @@ class Plan:
         ]
 
     @property
-    def proxies(self) -> list[str]:
+    def proxy_variables(self) -> list[str]:
         """Docker's client adds the user's proxies, passwords and all, unless these are set."""
         own = dict(entry.partition("=")[::2] for entry in self.image.variables)
         return [f"{name}={own.get(name, '')}" for name in _PROXIES]
@@ -90,12 +90,12 @@ class Plan:
             f"--cpus={self.cpus:.2f}",
             f"--pids-limit={self.pids}",
             f"--tmpfs={SCRATCH}:rw,exec,nosuid,nodev,mode=1777,size={self.scratch_bytes}",
-            *(f"--tmpfs={folder}:ro,notmpcopyup,size=4096" for folder in self.masks),
+            *(f"--tmpfs={folder}:ro,notmpcopyup,size=4096" for folder in self.masked_folders),
             "--log-driver=none",
             "--no-healthcheck",
             *dialect.create_options,
             *([f"--runtime={runtime}"] if runtime else []),
-            *(f"--env={entry}" for entry in self.proxies),
+            *(f"--env={entry}" for entry in self.proxy_variables),
             *map(_mount, self.grants),
             f"--entrypoint={self.settings.python}",
             self.image.id,
@@ -110,11 +110,8 @@ def check_grants(spec: SandboxSpec) -> None:
             "of Windows: drop `read_only`, and send the folder with `files`"
         )
     for path in map(os.path.normpath, spec.read_only):
-        if f"{SCRATCH}/".startswith(f"{path.rstrip('/')}/") or path.split("/")[1:2] in (
-            ["proc"],
-            ["sys"],
-            ["dev"],
-        ):
+        covers_scratch = f"{SCRATCH}/".startswith(f"{path.rstrip('/')}/")
+        if covers_scratch or f"{path}/".startswith(("/proc/", "/sys/", "/dev/")):
             raise ProviderError(
                 f"{path} cannot be granted, since the container needs its own: "
                 "name a narrower or another folder in `read_only`"

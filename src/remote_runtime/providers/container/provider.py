@@ -67,7 +67,9 @@ class _ContainerProvider(Provider):
             "pids": pids,
         }
         self._settings = configure(ContainerSettings, arguments, group="container")
-        self._located = Engine.located(self._dialect, _pin, _pin_secrets or {}) if _pin else None
+        self._pinned_engine = (
+            Engine.from_pin(self._dialect, _pin, _pin_secrets or {}) if _pin else None
+        )
         self._plans: dict[str, Plan] = {}
         self._cut_short: set[str] = set()
 
@@ -102,21 +104,21 @@ class _ContainerProvider(Provider):
         self._plans.pop(name, None)
 
     def _engine(self) -> Engine:
-        return self._located or Engine.from_environment(self._dialect, self._command)
+        return self._pinned_engine or Engine.from_environment(self._dialect, self._command)
 
     async def _plan(self, spec: SandboxSpec) -> Plan:
         check_grants(spec)
         engine = self._engine()
-        facts = await engine.facts()
-        if facts.lacks:
+        info = await engine.info()
+        if info.missing_features:
             raise ProviderError(
                 f"isolation is not available: this {self.name.title()} cannot provide "
-                f"{', '.join(facts.lacks)}. Run it on Linux with the memory, cpu and pids cgroup "
+                f"{', '.join(info.missing_features)}. Run it on Linux with the memory, cpu and pids cgroup "
                 "controllers; without root, that takes cgroup v2 with those three delegated"
             )
-        engine = engine.pinned(facts)
+        engine = engine.pinned(info)
         image = await images.resolve(engine.client, self._image, self._settings)
-        plan = self._plans[spec.name] = Plan(spec, self._settings, engine, facts, image)
+        plan = self._plans[spec.name] = Plan(spec, self._settings, engine, info, image)
         return plan
 
     async def _ask_for_container(self, plan: Plan) -> None:
@@ -129,7 +131,7 @@ class _ContainerProvider(Provider):
         except NoAnswerError as error:
             self._cut_short.add(plan.spec.name)
             raise UncertainCreateError(str(error)) from None
-        if self._dialect.clearly_refused(reply, plan.facts):
+        if self._dialect.clearly_refused(reply, plan.info):
             raise ProviderError(f"{self.name} refused to create the container: {reply.complaint}")
         if reply.status:
             raise UncertainCreateError(f"{self.name} did not confirm the create: {reply.complaint}")

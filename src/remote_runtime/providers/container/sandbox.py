@@ -19,8 +19,8 @@ class ContainerSandbox(Sandbox):
         self.id, self.folder, self.python = container_id, plan.folder, python
         self._engine, self._name = plan.engine, plan.spec.name
         runtime = plan.settings.runtime
-        # A read-only mount does not stop a connection to a unix socket in it. With grants, the
-        # runner is told that this is not the container's own file system alone, and closes them.
+        # A read-only mount does not stop a connection to a unix socket in it. So with grants,
+        # `blocks_network` and `readable` are set to make the runner close unix sockets itself.
         self.enclosure = Enclosure(
             walls=("container", *([os.path.basename(runtime)] if runtime else [])),
             hides_host=True,
