@@ -89,9 +89,9 @@ async def test_a_create_that_is_under_way_goes_on_when_withdrawn(e2b_standin, sp
 
 
 async def goes_at_once(queue):
-    with queue.join("impatient", patience_seconds=0) as waiter:
+    with queue.join("impatient", patience_seconds=0) as entry:
         try:
-            await queue.wait_for_turn(waiter)
+            await queue.wait_for_turn(entry)
         except NoTurnError:
             return False
     return True
@@ -100,9 +100,9 @@ async def goes_at_once(queue):
 async def test_the_pace_is_what_was_accepted_and_is_forgotten_in_time(clock):
     queue = CreateQueue()
     assert [await goes_at_once(queue) for _ in range(5)] == [True] * 5
-    with queue.join("refused", patience_seconds=0) as waiter:
-        await queue.wait_for_turn(waiter)
-        queue.slow_down(waiter, pause_seconds=1)
+    with queue.join("refused", patience_seconds=0) as entry:
+        await queue.wait_for_turn(entry)
+        queue.slow_down(entry, pause_seconds=1)
     outcomes = []
     for clock.now in (0.99, 1, 1.15, 1.25, 1.25, 100, 100):
         outcomes.append(await goes_at_once(queue))
@@ -113,8 +113,8 @@ async def test_creates_keep_their_order_and_a_stuck_one_blocks_nobody(clock):
     queue, sent = CreateQueue(), []
 
     async def create(name):
-        with queue.join(name, patience_seconds=3600) as waiter:
-            await queue.wait_for_turn(waiter)
+        with queue.join(name, patience_seconds=3600) as entry:
+            await queue.wait_for_turn(entry)
             sent.append(name)
 
     with queue.join("stuck", patience_seconds=3600) as stuck:

@@ -11,7 +11,7 @@ from remote_runtime.providers.e2b.settings import E2BSettings
 from remote_runtime.providers.e2b.transport import Transport, despite_cuts
 from remote_runtime.providers.seam import ProviderError, SandboxSpec
 
-# E2B matches metadata by value only, so listing all of ours takes a constant beside the name.
+# E2B cannot list the sandboxes that merely have a key, so each of ours also gets this fixed pair.
 _OURS = {"remote-runtime": "sandbox"}
 _NAME_KEY = "remote-runtime-name"
 
@@ -23,7 +23,7 @@ class Account:
     def __init__(self, settings: E2BSettings, api_key: SecretStr) -> None:
         self.transport = Transport(settings, api_key)
         self.max_lifetime_seconds: int | None = None
-        """The plan's cap on a sandbox's life, once it has shown itself."""
+        """The plan's cap on a sandbox's life, once a refusal or a renewal has revealed it."""
         self._settings = settings
 
     @property
@@ -75,7 +75,7 @@ class Account:
                         raise
 
     async def info(self, sandbox_id: str) -> e2b.SandboxInfo:
-        """Unlike the sandbox's own address, this tells a paused sandbox from a missing one."""
+        """Unlike a request to the sandbox itself, this tells a paused sandbox from a missing one."""
         async with self.transport.request(f"look up E2B sandbox {sandbox_id}", _INFO_SECONDS):
             try:
                 return await e2b.AsyncSandbox.get_info(
@@ -84,10 +84,10 @@ class Account:
             except e2b.SandboxNotFoundException:
                 raise failures.gone(sandbox_id) from None
 
-    async def find(self, name: str, *, patiently: bool) -> Sequence[str]:
-        """Return the ids made under `name`. Patience is for a sandbox that may be starting."""
+    async def find(self, name: str, *, may_be_starting: bool) -> Sequence[str]:
+        """The ids made under `name`. With `may_be_starting`, look again if there is none."""
         found = await self._search({_NAME_KEY: name})
-        for pause in SEARCH_PAUSES_SECONDS if patiently else ():
+        for pause in SEARCH_PAUSES_SECONDS if may_be_starting else ():
             if found:
                 break
             await asyncio.sleep(pause)

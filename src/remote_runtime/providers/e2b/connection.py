@@ -41,7 +41,7 @@ class Connection:
     async def send_despite_cuts(
         self, action: str, request: _Request[_Result], seconds: float | None = None
     ) -> _Result:
-        """Carry out a request that does no harm twice."""
+        """Carry out an idempotent request, and retry it if its connection is lost."""
         return await despite_cuts(lambda: self.send(action, request, seconds))
 
     async def kill_process(self, pid: int) -> None:
@@ -54,9 +54,9 @@ class Connection:
         except SandboxGoneError as gone:
             return gone
         if is_paused:
-            return ConnectionLostError(f"could not {self._where(action)}: it was paused")
-        message = self.account.transport.describe(error, self._where(action))
-        # The daemon itself says that there is no such process, so the way to it is sound.
+            return ConnectionLostError(f"could not {self._with_sandbox_id(action)}: it was paused")
+        message = self.account.transport.describe(error, self._with_sandbox_id(action))
+        # The daemon itself says that there is no such process, so the connection is working.
         if isinstance(error, e2b.NotFoundException):
             return ProviderError(message)
         return ConnectionLostError(message)
@@ -64,7 +64,7 @@ class Connection:
     async def _send(
         self, action: str, request: _Request[_Result], seconds: float | None
     ) -> _Result:
-        async with self.account.transport.request(self._where(action), seconds):
+        async with self.account.transport.request(self._with_sandbox_id(action), seconds):
             return await request(self.client)
 
     async def _connect(self) -> None:
@@ -79,5 +79,5 @@ class Connection:
         except ProviderError:
             return False
 
-    def _where(self, action: str) -> str:
+    def _with_sandbox_id(self, action: str) -> str:
         return f"{action} in E2B sandbox {self.sandbox_id}"

@@ -30,7 +30,7 @@ class NoTurnError(Exception):
     """The create's turn would come later than it is willing to wait."""
 
 
-class Waiter:
+class QueueEntry:
     """One create's place in the queue, which it keeps from one request to the next."""
 
     def __init__(self, name: str, give_up_at: float) -> None:
@@ -49,7 +49,7 @@ class Waiter:
 class CreateQueue:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiters: list[Waiter] = []
+        self._entries: list[QueueEntry] = []
         self._withdrawn: deque[str] = deque(maxlen=_REMEMBERED_WITHDRAWALS)
         self._accepted_at: list[float] = []
         """When recent requests were sent, leaving out those that were answered with 429."""
@@ -63,59 +63,59 @@ class CreateQueue:
             self._wake_all()
 
     @contextmanager
-    def join(self, name: str, patience_seconds: float) -> Iterator[Waiter]:
-        waiter = Waiter(name, time.monotonic() + patience_seconds)
+    def join(self, name: str, patience_seconds: float) -> Iterator[QueueEntry]:
+        entry = QueueEntry(name, time.monotonic() + patience_seconds)
         with self._lock:
-            if not self._waiters and time.monotonic() > self._limited_at + _PACE_KEPT_SECONDS:
+            if not self._entries and time.monotonic() > self._limited_at + _PACE_KEPT_SECONDS:
                 self._interval_seconds = 0.0
-            self._waiters.append(waiter)
+            self._entries.append(entry)
         try:
-            yield waiter
+            yield entry
         finally:
             with self._lock:
-                self._waiters.remove(waiter)
+                self._entries.remove(entry)
                 self._wake_all()
 
-    async def wait_for_turn(self, waiter: Waiter, pause_seconds: float = 0) -> None:
+    async def wait_for_turn(self, entry: QueueEntry, pause_seconds: float = 0) -> None:
         """Return when a request may be sent. `pause_seconds` holds back this create alone."""
         not_before = time.monotonic() + pause_seconds
-        while (seconds := self._take_turn(waiter, not_before)) > 0:
+        while (seconds := self._take_turn(entry, not_before)) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await waiter.changed.wait()
-            waiter.changed.clear()
+                    await entry.changed.wait()
+            entry.changed.clear()
 
-    def slow_down(self, waiter: Waiter, pause_seconds: float) -> None:
-        """Hear that the waiter's request got 429, and hold every create back for a time."""
+    def slow_down(self, entry: QueueEntry, pause_seconds: float) -> None:
+        """Record that the entry's request got 429, and hold every create back for a time."""
         with self._lock:
             self._limited_at = now = time.monotonic()
             with suppress(ValueError):
-                self._accepted_at.remove(waiter.sent_at)
+                self._accepted_at.remove(entry.sent_at)
             self._interval_seconds = _WINDOW_SECONDS * _MARGIN / max(1, len(self._accepted_at))
             self._next_at = max(self._next_at, now + pause_seconds)
             self._wake_all()
 
-    def _take_turn(self, waiter: Waiter, not_before: float) -> float:
-        """Return 0 if the turn is now the waiter's, or else how long to sleep at most."""
+    def _take_turn(self, entry: QueueEntry, not_before: float) -> float:
+        """Return 0 if the turn is now the entry's, or else how long to sleep at most."""
         with self._lock:
-            if waiter.name in self._withdrawn:
+            if entry.name in self._withdrawn:
                 raise WithdrawnError
             now = time.monotonic()
             earliest = max(self._next_at, not_before)
-            if earliest > max(now, waiter.give_up_at):
+            if earliest > max(now, entry.give_up_at):
                 raise NoTurnError
-            # Those ahead get a head start rather than a veto, since their loop may have stopped.
-            ahead = sum(each.is_waiting for each in self._waiters[: self._waiters.index(waiter)])
+            # Each entry ahead only delays this one, and cannot block it: its loop may have stopped.
+            ahead = sum(each.is_waiting for each in self._entries[: self._entries.index(entry)])
             turn_at = max(self._next_at + ahead * self._interval_seconds, not_before)
-            waiter.is_waiting = not_before <= now < turn_at
+            entry.is_waiting = not_before <= now < turn_at
             if now < turn_at:
                 return (not_before if now < not_before else turn_at) - now
-            waiter.sent_at, self._next_at = now, now + self._interval_seconds
+            entry.sent_at, self._next_at = now, now + self._interval_seconds
             self._accepted_at = [at for at in self._accepted_at if at > now - _WINDOW_SECONDS]
             self._accepted_at.append(now)
             self._wake_all()
             return 0
 
     def _wake_all(self) -> None:
-        for waiter in self._waiters:
-            waiter.wake()
+        for entry in self._entries:
+            entry.wake()

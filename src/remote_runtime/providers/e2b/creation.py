@@ -24,7 +24,7 @@ from remote_runtime.providers.e2b.account import Account
 from remote_runtime.providers.e2b.create_queue import (
     CreateQueue,
     NoTurnError,
-    Waiter,
+    QueueEntry,
     WithdrawnError,
 )
 from remote_runtime.providers.e2b.transport import despite_cuts
@@ -37,7 +37,7 @@ from remote_runtime.providers.seam import (
 
 RETRY_PAUSES_SECONDS = (0.25, 0.5, 1, 2, 4, 8)
 # The rest of the time for set-up is left for the request itself, and for starting the runner.
-_QUEUE_SHARE = 2 / 3
+_QUEUE_SHARE_OF_SETUP = 2 / 3
 _ACTION = "create an E2B sandbox"
 
 
@@ -48,7 +48,7 @@ class _UncertainCapacityError(UncertainCreateError, CapacityError):
 class Creation:
     def __init__(self, account: Account, queue: CreateQueue, spec: SandboxSpec) -> None:
         self.open_requests = 0
-        """Those that were sent, and that may have made a sandbox whose id is not known."""
+        """How many of the requests sent may have made a sandbox whose id is not known."""
         self.asked_at = time.monotonic()
         """When the last request was sent. The sandbox's lifetime began no earlier."""
         self._account = account
@@ -58,10 +58,10 @@ class Creation:
         self._last_failure: ProviderError | None = None
 
     async def run(self) -> e2b.AsyncSandbox:
-        patience_seconds = self._spec.setup_seconds * _QUEUE_SHARE
+        patience_seconds = self._spec.setup_seconds * _QUEUE_SHARE_OF_SETUP
         try:
-            with self._queue.join(self._spec.name, patience_seconds) as waiter:
-                return await self._ask_until_answered(waiter)
+            with self._queue.join(self._spec.name, patience_seconds) as entry:
+                return await self._ask_until_answered(entry)
         except ProviderError as error:
             if self.open_requests and isinstance(error, CapacityError):
                 raise _UncertainCapacityError(str(error)) from None
@@ -69,10 +69,10 @@ class Creation:
                 raise UncertainCreateError(str(error)) from None
             raise
 
-    async def _ask_until_answered(self, waiter: Waiter) -> e2b.AsyncSandbox:
+    async def _ask_until_answered(self, entry: QueueEntry) -> e2b.AsyncSandbox:
         pause_seconds = 0.0
         while True:
-            await self._wait_for_turn(waiter, pause_seconds)
+            await self._wait_for_turn(entry, pause_seconds)
             self.asked_at, lifetime_seconds = time.monotonic(), self._account.lifetime_seconds
             self.open_requests += 1
             try:
@@ -84,7 +84,9 @@ class Creation:
                 return client
             if failures.is_refusal(failure):
                 self.open_requests -= 1
-                if failures.status_of(failure) == 503 and (found := await self._glance()):
+                if failures.status_of(failure) == 503 and (
+                    found := await self._look_once_after_503()
+                ):
                     return found
             elif found := await self._look_for_sandbox(failure):
                 self.open_requests -= 1
@@ -92,11 +94,11 @@ class Creation:
             if self._account.learn_max_lifetime(failure, lifetime_seconds):
                 pause_seconds = 0
             else:
-                pause_seconds = self._plan_retry(waiter, failure)
+                pause_seconds = self._plan_retry(entry, failure)
 
-    async def _wait_for_turn(self, waiter: Waiter, pause_seconds: float) -> None:
+    async def _wait_for_turn(self, entry: QueueEntry, pause_seconds: float) -> None:
         try:
-            await self._queue.wait_for_turn(waiter, pause_seconds)
+            await self._queue.wait_for_turn(entry, pause_seconds)
         except WithdrawnError:
             raise CapacityError(f"did not {_ACTION}: it is no longer wanted") from None
         except NoTurnError:
@@ -105,13 +107,13 @@ class Creation:
                 "and this one's turn would not come within setup_seconds"
             ) from None
 
-    def _plan_retry(self, waiter: Waiter, error: Exception) -> float:
+    def _plan_retry(self, entry: QueueEntry, error: Exception) -> float:
         """Return how long this create is to pause, or raise if it is not to be sent again."""
         status, message = failures.status_of(error), self._describe(error)
         retry_after = failures.retry_after_seconds(error)
         self._last_failure = CapacityError(message) if status == 429 else ProviderError(message)
         if status == 429 and retry_after is not None:
-            self._queue.slow_down(waiter, retry_after)
+            self._queue.slow_down(entry, retry_after)
             return 0
         if status not in (429, 503, 504) or (status == 429 and failures.names_sandbox_cap(error)):
             raise self._last_failure
@@ -119,23 +121,23 @@ class Creation:
             raise self._last_failure
         pause_seconds *= random.uniform(0.75, 1.25)
         if status == 429:
-            self._queue.slow_down(waiter, pause_seconds)
+            self._queue.slow_down(entry, pause_seconds)
             return 0
         return max(pause_seconds, retry_after or 0)
 
     async def _look_for_sandbox(self, error: Exception) -> e2b.AsyncSandbox | None:
         try:
-            if found := await self._account.find(self._spec.name, patiently=True):
+            if found := await self._account.find(self._spec.name, may_be_starting=True):
                 return await self._adopt(found[0])
         except ProviderError as search_error:
             raise ProviderError(f"{self._describe(error)}; then {search_error}") from None
         return None
 
-    async def _glance(self) -> e2b.AsyncSandbox | None:
-        """E2B's own 503 made nothing, but a gateway before it could answer the same."""
+    async def _look_once_after_503(self) -> e2b.AsyncSandbox | None:
+        """E2B's own 503 made nothing, but a gateway in front of it could answer the same."""
         found: Sequence[str] = ()
         with suppress(ProviderError):
-            found = await self._account.find(self._spec.name, patiently=False)
+            found = await self._account.find(self._spec.name, may_be_starting=False)
         if not found:
             return None
         self.open_requests += 1

@@ -111,7 +111,7 @@ def _is_not_running(error: Exception) -> bool:
 
 
 def _is_cut(error: Exception) -> bool:
-    """Whether no whole answer came. Answers are the shorter list, since cuts take many forms."""
+    """Whether no whole answer came. Cuts take many forms, so it is the answers that are listed."""
     return isinstance(error, e2b.TimeoutException) or not isinstance(
         error,
         e2b.SandboxException

@@ -15,7 +15,7 @@ from remote_runtime.providers.e2b.process import E2BProcess
 from remote_runtime.providers.seam import ProviderError
 
 _PREPARE_SECONDS = 30
-_PATH_BYTES = 4096
+_MAX_PATH_BYTES = 4096
 
 
 class Launcher:
@@ -62,7 +62,7 @@ async def _read_python(process: E2BProcess, sandbox_id: str, candidates: Sequenc
     output = b""
     try:
         async with asyncio.timeout(_PREPARE_SECONDS):
-            while b"\n" not in output and len(output) < _PATH_BYTES:
+            while b"\n" not in output and len(output) < _MAX_PATH_BYTES:
                 if not (data := await process.read()):
                     break
                 output += data
@@ -70,7 +70,7 @@ async def _read_python(process: E2BProcess, sandbox_id: str, candidates: Sequenc
         raise ProviderError(
             f"preparing E2B sandbox {sandbox_id} did not finish in {_PREPARE_SECONDS} s"
         ) from None
-    text = output[:_PATH_BYTES].decode(errors="replace")
+    text = output[:_MAX_PATH_BYTES].decode(errors="replace")
     if re.fullmatch(r"/.*\n", text):
         return text.removesuffix("\n")
     if not output and await process.wait() == scripts.NO_PYTHON_STATUS:

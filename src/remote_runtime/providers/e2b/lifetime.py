@@ -46,7 +46,7 @@ class Lifetime:
                 except ProviderError as error:
                     if isinstance(error, SandboxGoneError) or time.monotonic() >= self._expires_at:
                         raise
-                    # No run need fail for a hiccup while there is time to try again.
+                    # No run need fail while there is still time to try again.
                     self._renew_at = time.monotonic() + self._account.lifetime_seconds / 12
                 else:
                     self._note_renewal(now)

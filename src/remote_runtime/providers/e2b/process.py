@@ -19,7 +19,7 @@ from remote_runtime.providers.seam import (
 from remote_runtime.system.linux_numbers import SIGKILL
 
 GRACE_SECONDS = 1.0
-_UNREAD_BYTES = 256 * 2**10
+_MAX_UNREAD_BYTES = 256 * 2**10
 
 # The arguments are never parsed. The SDK's own shell is a login shell, whose profile may print.
 # This one also changes the folder, since the daemon would refuse to start in one that has been
@@ -196,11 +196,11 @@ class E2BProcess(Process):
 
     async def _on_stdout(self, text: str) -> None:
         # The SDK reads no further until this returns, which holds the process back.
-        while len(self._unread) >= _UNREAD_BYTES and not self._ending:
+        while len(self._unread) >= _MAX_UNREAD_BYTES and not self._ending:
             self._has_room.clear()
             await self._has_room.wait()
         # Unread output must not keep a process from ending. Dropping the rest leaves no gap.
-        self._dropping |= len(self._unread) >= _UNREAD_BYTES
+        self._dropping |= len(self._unread) >= _MAX_UNREAD_BYTES
         if not self._dropping:
             self._unread += text.encode()
             self._readable.set()

@@ -75,12 +75,15 @@ class E2BProvider(Provider):
             self._settings.insist_on_key(_key_fingerprint)
         self._sandboxes: dict[str, E2BSandbox] = {}
         self._never_made: set[str] = set()
+        """Names whose create has made no sandbox so far, so that `destroy` need not look."""
         self._withdrawn: set[str] = set()
+        """Names that were withdrawn during their create, and so get no early uploads."""
         self._unconfirmed: set[str] = set()
         """Names under which a request, never answered, may have made a sandbox."""
         self._queue = CreateQueue()
         self._accounts: dict[SecretStr, Account] = {}
         self._tenants: dict[str, str | None] = {}
+        """By its id, the one tenant that a borrowed sandbox may serve."""
 
     def __repr__(self) -> str:
         shown = self._settings.model_dump(exclude_unset=True, exclude={"api_key", "metadata"})
@@ -89,7 +92,7 @@ class E2BProvider(Provider):
     async def prepare(self, spec: SandboxSpec) -> Locator | None:
         account = await self._account()
         if self._settings.sandbox_id is not None:
-            return None  # it is the user's, and the runner removes its own folder from it
+            return None  # the sandbox is the user's, and the runner removes its own folder from it
         key = self._settings.required_api_key().get_secret_value()
         options = {**account.address(), "_key_fingerprint": fingerprint(key)}
         return Locator(options=options, secrets={"api_key": key})
@@ -133,14 +136,14 @@ class E2BProvider(Provider):
             await sandbox.release()
         if self._settings.sandbox_id is not None:
             if sandbox is not None:
-                await sandbox.vacate()
+                await sandbox.remove_processes_and_folder()
         else:
             account = await self._account()
             if sandbox is not None:
                 await account.kill(sandbox.id)
             if sandbox is None or name in self._unconfirmed:
                 may_be_starting = sandbox is None and name in self._unconfirmed
-                for sandbox_id in await account.find(name, patiently=may_be_starting):
+                for sandbox_id in await account.find(name, may_be_starting=may_be_starting):
                     await account.kill(sandbox_id)
         # Only now, so that a destroy that failed can be tried again.
         self._sandboxes.pop(name, None)
@@ -174,7 +177,7 @@ class E2BProvider(Provider):
         api_key = self._settings.required_api_key()
         if _sdk_pid is None:
             try:
-                # Most of a second, for which the event loop must not stop.
+                # Importing the SDK takes most of a second, which would stall the event loop.
                 await asyncio.to_thread(importlib.import_module, f"{__package__}.account")
             except Exception as error:  # it also parses E2B_* variables as it loads
                 raise ProviderError(f"could not load the E2B SDK: {error}") from error

@@ -41,7 +41,7 @@ class E2BSandbox(Sandbox):
         self._connection = connection
         self._name = spec.name
         self._borrowed = borrowed
-        # The folder and this variable are how `vacate` knows our processes from the owner's.
+        # In a borrowed sandbox, the folder and this variable tell our processes from the owner's.
         self._variables = {_OWNER_VARIABLE: spec.name}
         self._lifetime = Lifetime(connection, borrowed=borrowed, renewed_at=renewed_at)
         self._launcher: Launcher | None = None
@@ -49,7 +49,7 @@ class E2BSandbox(Sandbox):
         self._early_uploads: dict[str, asyncio.Task[None]] = {}
 
     def begin_uploads(self, expected_files: Mapping[str, bytes]) -> None:
-        """Alongside `prepare`, they cost no round trip. `write_file` reports how each went."""
+        """Upload during `prepare`, to save a round trip. `write_file` reports how each went."""
         self._expected_files = expected_files
         for name, data in expected_files.items():
             self._early_uploads[name] = asyncio.create_task(self._upload(name, data))
@@ -88,7 +88,7 @@ class E2BSandbox(Sandbox):
         return due_in_seconds
 
     async def release(self) -> None:
-        """Close what the host holds open, before the sandbox is killed or vacated."""
+        """Close what the host holds open, before the sandbox is killed or cleaned up."""
         launcher, self._launcher = self._launcher, None
         if launcher is not None:
             await launcher.release()
@@ -98,8 +98,8 @@ class E2BSandbox(Sandbox):
                 upload.cancel()
                 await asyncio.gather(upload, return_exceptions=True)
 
-    async def vacate(self) -> None:
-        """Remove our processes and folder from a sandbox that stays."""
+    async def remove_processes_and_folder(self) -> None:
+        """Clean up a borrowed sandbox, which is never killed."""
         with suppress(SandboxGoneError):
             listed = await self._connection.send_despite_cuts(
                 "list processes", lambda client: client.commands.list()

@@ -42,7 +42,7 @@ of stdin is the command's. The full stop guards an argument's last newlines, whi
 KILL = """
 import os, signal, sys, time
 
-folder, doomed = os.path.join(*sys.argv[1:3]), {int(pid) for pid in sys.argv[3:]}
+folder, targets = os.path.join(*sys.argv[1:3]), {int(pid) for pid in sys.argv[3:]}
 
 def is_inside(path):
     return (path + "/").startswith(folder + "/")
@@ -65,7 +65,7 @@ def survey():
                     inside.add(pid)
         except (OSError, ValueError):
             pass
-    found = inside | (doomed & parents.keys())
+    found = inside | (targets & parents.keys())
     while children := {pid for pid in parents if parents[pid] in found} - found:
         found |= children
     return found
@@ -78,17 +78,17 @@ def send(pids, number):
             pass
 
 deadline, stopped = time.monotonic() + 5, set()
-while doomed := survey():
+while targets := survey():
     if time.monotonic() > deadline:
-        send(doomed, signal.SIGKILL)
-        sys.exit(f"processes {sorted(doomed)} are still alive")
+        send(targets, signal.SIGKILL)
+        sys.exit(f"processes {sorted(targets)} are still alive")
     # All are stopped before any is killed, or a child forked meanwhile would lose its ancestry.
-    if doomed <= stopped:
-        send(doomed, signal.SIGKILL)
+    if targets <= stopped:
+        send(targets, signal.SIGKILL)
         time.sleep(0.005)
     else:
-        send(doomed, signal.SIGSTOP)
-        stopped |= doomed
+        send(targets, signal.SIGSTOP)
+        stopped |= targets
 """
 """Python. Kills the given pids, all that use a folder, and their descendants.
 

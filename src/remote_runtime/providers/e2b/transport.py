@@ -72,7 +72,7 @@ class Transport:
 
     @contextmanager
     def watching_for_stall(self) -> Iterator[None]:
-        """Turn to HTTP/1.1 if the request in the block times out, or its caller tires of it."""
+        """Turn to HTTP/1.1 if the request in the block times out, or is cancelled as it stalls."""
         began = time.monotonic()
         try:
             yield
@@ -83,7 +83,7 @@ class Transport:
 
 
 async def despite_cuts(operation: Callable[[], Awaitable[_Result]]) -> _Result:
-    """Repeat an operation that does no harm twice, until its connection holds."""
+    """Retry an idempotent operation when it raises `ConnectionLostError`, up to a limit."""
     give_up_at = time.monotonic() + _REPEAT_SECONDS
     for pause in CUT_PAUSES_SECONDS:
         try:
