@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["remote_runtime", "runner_source", "h11
     from remote_runtime.languages.source import unwrap
     from remote_runtime.languages.typescript import SourceError, compile_program, compiler  # noqa: F401
     from remote_runtime.limits import Limits
-    from remote_runtime.packages.asking import asked_by, without_installs
+    from remote_runtime.packages.in_program import asked_by, without_installs
     from remote_runtime.protocol import events, quick_base64
     from remote_runtime.protocol import messages as message_codec
     from remote_runtime.protocol.archive import read_listing

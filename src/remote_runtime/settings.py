@@ -115,7 +115,7 @@ def _parse_installable(value: object) -> bool | tuple[str, ...]:
         value = value.replace(",", " ").split()
     if not isinstance(value, list | tuple | set | frozenset):
         raise ValueError("expected a boolean, or a list of patterns such as polars,types-*")
-    from remote_runtime.packages.asking import check_patterns
+    from remote_runtime.packages.permission import check_patterns
 
     check_patterns(patterns := tuple(value))
     return patterns or False

@@ -6,13 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remote_runtime.packages.asking import (
-    advice_on_missing,
-    asked_by,
-    check,
-    check_patterns,
-    without_installs,
-)
+from remote_runtime.packages.advice import advice_on_missing
+from remote_runtime.packages.in_program import asked_by, without_installs
+from remote_runtime.packages.permission import check_patterns, split_allowed
 from remote_runtime.packages.requirements import MAX_REQUIREMENTS, Requirements, parse
 
 HEADER = '# /// script\n# requires-python = ">=3"\n#\n# dependencies = [\n#   "a>=1",\n# ]\n# ///\n'
@@ -122,7 +118,7 @@ def test_patterns_say_what_may_be_installed(installable, allowed):
     if not isinstance(installable, bool):
         check_patterns(installable)
 
-    given, refused = check(texts, installable, NOTHING)
+    given, refused = split_allowed(texts, installable, NOTHING)
 
     assert given.as_list() == allowed
     assert len(refused) == len(texts) - len(allowed)
@@ -133,7 +129,7 @@ def test_patterns_say_what_may_be_installed(installable, allowed):
 def test_what_is_granted_may_be_asked_for_but_not_another_version_or_extra():
     granted = parse(["a>=1", "b==2", "c", "npm:d@1"])
 
-    given, refused = check(["A >= 1", "b", "npm:d", "b==3", "c[x]", "d"], False, granted)
+    given, refused = split_allowed(["A >= 1", "b", "npm:d", "b==3", "c[x]", "d"], False, granted)
 
     assert given.as_list() == ["a>=1", "b==2", "npm:d@1"]
     assert list(refused) == ["b==3", "c[x]", "d"]
@@ -141,14 +137,14 @@ def test_what_is_granted_may_be_asked_for_but_not_another_version_or_extra():
 
 
 def test_an_untrusted_list_is_bounded_and_may_hold_anything():
-    given, refused = check([None, ["a"], *(f"a{n}" for n in range(10**5))], True, NOTHING)
+    given, refused = split_allowed([None, ["a"], *(f"a{n}" for n in range(10**5))], True, NOTHING)
     assert len(given.python) == MAX_REQUIREMENTS
     assert len(refused) == 3
 
 
 @given(st.lists(st.text("ab-/@:.=1 ", max_size=5) | st.sampled_from(["a", "ab==1", "b", "npm:a"])))
 def test_each_text_is_either_allowed_or_refused(texts):
-    given, refused = check(texts, ["a*"], NOTHING)
+    given, refused = split_allowed(texts, ["a*"], NOTHING)
     assert given == parse([text for text in texts if text not in refused])
     assert all(text.startswith("a") for text in given.as_list())
 

@@ -221,12 +221,13 @@ def _take_installs(
     source: Source, installable: bool | Sequence[str], given: Requirements
 ) -> tuple[Source, Requirements]:
     """If one word is refused they all are, since it may be an option that the next belongs to."""
-    from remote_runtime.packages import asking
+    from remote_runtime.packages.in_program import asked_by, without_installs
+    from remote_runtime.packages.permission import split_allowed
 
-    allowed, refused = asking.check(asking.asked_by(source.code, "python"), installable, given)
+    allowed, refused = split_allowed(asked_by(source.code, "python"), installable, given)
     if refused:
         raise ValueError(f"nothing was installed: {next(iter(refused.values()))}")
-    return source._replace(code=asking.without_installs(source.code)), allowed
+    return source._replace(code=without_installs(source.code)), allowed
 
 
 def _wrong_type(name: str, value: object, expected: str) -> TypeError:

@@ -80,7 +80,7 @@ def notes_on_source(request: Request, outcome: HostRun, settings: Settings) -> l
         remedy = "Read and write files by relative names instead, such as `report.csv`."
         notes.append(f"{_CHAT_FOLDER} is not the working folder here. {remedy}")
     if failure and failure.kind is ErrorKind.EXCEPTION:
-        from remote_runtime.packages.asking import advice_on_missing
+        from remote_runtime.packages.advice import advice_on_missing
 
         present = (request.packages | request.asked_packages).as_list()
         advice = advice_on_missing(failure.message, request.language, settings.installable, present)

@@ -8,8 +8,8 @@ from remote_runtime.host.packages.delivery import Delivery
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import SessionState
-from remote_runtime.packages.asking import check
 from remote_runtime.packages.cache import PackageError
+from remote_runtime.packages.permission import split_allowed
 from remote_runtime.packages.requirements import Requirements, name_of, parse
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
 from remote_runtime.protocol.values import well_formed
@@ -44,7 +44,7 @@ class PackageNeeds:
         given_names = set(map(name_of, packages.given.as_list()))
         no_longer_given = [it for it in state.given_packages if name_of(it) not in given_names]
         recorded = [*no_longer_given, *state.asked_packages]
-        packages.asked, refused = check(recorded, self._installable, packages.given)
+        packages.asked, refused = split_allowed(recorded, self._installable, packages.given)
         packages.refused, packages.unfetched, reasons = tuple(refused), (), [*refused.values()]
         if packages.key is not None:
             try:
