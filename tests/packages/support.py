@@ -4,8 +4,9 @@ import tarfile
 
 import pytest
 
-from remote_runtime.packages.cache import PackageError, Target
+from remote_runtime.packages.failures import PackageError
 from remote_runtime.packages.requirements import parse
+from remote_runtime.packages.target import Target
 
 HERE = Target(platform.python_version(), sys.platform, platform.machine(), *platform.libc_ver())
 

@@ -15,16 +15,17 @@ from hypothesis import strategies as st
 
 from remote_runtime.packages import build
 from remote_runtime.packages.archive import pack
-from remote_runtime.packages.cache import PackageCache, PackageError
-from remote_runtime.packages.failures import safe_reason, secrets_among
+from remote_runtime.packages.cache import PackageCache
+from remote_runtime.packages.failures import PackageError, safe_reason, secrets_among
 from remote_runtime.packages.requirements import parse
 from tests.packages.support import HERE, entries, failure, get
 from tests.support.leaks import eventually, live_descendants
 
 HOST = f"""
 import asyncio, sys
-from remote_runtime.packages.cache import PackageCache, Target
+from remote_runtime.packages.cache import PackageCache
 from remote_runtime.packages.requirements import parse
+from remote_runtime.packages.target import Target
 
 print(flush=True)
 built = asyncio.run(PackageCache(sys.argv[1], 2**26).get(parse(["a"]), {HERE!r}, 60))

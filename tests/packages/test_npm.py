@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from remote_runtime.packages.cache import Target
+from remote_runtime.packages.target import Target
 from tests.packages.support import entries, failure, get
 from tests.support.index import NpmRegistry
 

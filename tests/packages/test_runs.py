@@ -238,14 +238,14 @@ async def test_a_run_can_be_aborted_and_a_runtime_closed_while_the_index_is_sile
 
 
 async def test_a_sandbox_that_holds_too_many_packages_is_replaced(local, index, monkeypatch):
-    monkeypatch.setattr(delivery, "_SANDBOX_BYTES", 1)
+    monkeypatch.setattr(delivery, "_MAX_SENT_BYTES", 1)
     results = [await local.run("1", packages=[name]) for name in ("one", "two", "one")]
     first, second, third = (result.raise_for_error().usage.sandbox_id for result in results)
     assert first == second != third
 
 
 async def test_a_session_cannot_fill_its_sandbox(installing, monkeypatch):
-    monkeypatch.setattr(delivery, "_SANDBOX_BYTES", 1)
+    monkeypatch.setattr(delivery, "_MAX_SENT_BYTES", 1)
     async with installing.session() as session:
         results = [await session.run(f"%pip install {it}") for it in ("one", "two", "thing")]
         assert (await session.run("import one, two")).ok

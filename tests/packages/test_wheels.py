@@ -9,7 +9,7 @@ import venv
 import pytest
 import uv
 
-from remote_runtime.packages.cache import Target
+from remote_runtime.packages.target import Target
 from tests.packages.support import HERE, entries, failure, get
 from tests.support.index import PythonIndex
 

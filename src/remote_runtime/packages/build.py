@@ -48,6 +48,11 @@ class Build:
         for path in (self.root / "python", self.root / "node_modules", folder / "tmp"):
             path.mkdir(parents=True)
 
+    @property
+    def cache_folder(self) -> str:
+        """The folder of the whole cache, whose path is kept out of error messages."""
+        return str(self.folder.parent.parent)
+
     def run(self, argv: Sequence[str], variables: Mapping[str, str]) -> tuple[int, str]:
         """Runs a command in `root`, and gives its exit status and what it printed."""
         variables = {**variables, "TMPDIR": str(self.folder / "tmp")}

@@ -41,8 +41,6 @@ from remote_runtime.packages.wheels import Wheels
 from remote_runtime.system.privacy import anyone_can_write, is_ours
 from remote_runtime.system.sharing import when_not_in_use
 
-__all__ = ["Built", "PackageCache", "PackageError", "Target"]
-
 _LAYOUT_VERSION = 1
 _LOCK_DIGITS = 3
 _POLL_SECONDS = 0.05
@@ -93,12 +91,12 @@ class PackageCache:
         self._make_folders()
         self._remove_abandoned_builds()
         lock = self._lock(identity)
-        while (built := self._open(identity)) is None:
+        while (built := self._find(identity)) is None:
             if not _try_to_take(lock):
                 deadline.pause(_POLL_SECONDS)
                 continue
             try:
-                return self._open(identity) or self._build_or_fail_together(
+                return self._find(identity) or self._build_unless_just_failed(
                     identity, parts, deadline, asked_at_ns
                 )
             finally:
@@ -129,17 +127,17 @@ class PackageCache:
                     shutil.rmtree(folder, ignore_errors=True)
                     lock.release()
 
-    def _open(self, identity: str) -> Built | None:
+    def _find(self, identity: str) -> Built | None:
         return _open(self._folder / "environments" / identity)
 
-    def _build_or_fail_together(
+    def _build_unless_just_failed(
         self,
         identity: str,
         parts: Sequence[Wheels | NpmPackages],
         deadline: Deadline,
         asked_at_ns: int,
     ) -> Built:
-        """Those who waited for a build that failed are told why, and do not each try in turn."""
+        """If the same build failed while this caller waited, raise its error and do not retry."""
         record = self._folder / "locks" / f"{identity[:_LOCK_DIGITS]}.failure"
         attempt = [identity, self._max_bytes]
         with suppress(OSError, ValueError):
@@ -229,7 +227,7 @@ def _open(environment: Path) -> Built | None:
 
 
 async def _on_a_thread(get: Callable[[], Built], deadline: Deadline) -> Built:
-    """The thread is its own, since a build would hold one of the loop's few for minutes."""
+    """Run `get` on a new thread, since a build could hold one of the executor's for minutes."""
     outcome: Future[Built] = Future()
     outcome.set_running_or_notify_cancel()
 

@@ -34,7 +34,7 @@ _OPTIONS = (
 _ONLY_THE_REGISTRY = {
     f"npm_config_allow_{source}": "none" for source in ("git", "remote", "file", "directory")
 }
-_CHOOSING_SETTING = r"(?i)(registry|before|tag|min.release.age|legacy.peer.deps)$"
+_RESOLUTION_SETTING = r"(?i)(registry|before|tag|min.release.age|legacy.peer.deps)$"
 _NOISE = r"(?m)^npm (error|ERR!) ?( *at .*|A complete log.*|Log files were.*|You can rerun.*)?"
 
 
@@ -48,8 +48,8 @@ class NpmPackages:
 
     def identity(self) -> object:
         """Everything that decides what `install` gives, but for what is in the registry."""
-        choices = [item for item in self._settings if re.search(_CHOOSING_SETTING, item[0])]
-        return [self._dependencies, self._platform, choices]
+        resolution = [item for item in self._settings if re.search(_RESOLUTION_SETTING, item[0])]
+        return [self._dependencies, self._platform, resolution]
 
     def install(self, build: Build) -> dict[str, str]:
         """Gives the version of each package at the top of `node_modules`."""
@@ -72,9 +72,7 @@ class NpmPackages:
         status, output = build.run(argv, variables)
         if status:
             secrets = secrets_among([*self._settings, *self._variables.items()])
-            reason = safe_reason(
-                re.sub(_NOISE, "", output), secrets, str(build.folder.parent.parent)
-            )
+            reason = safe_reason(re.sub(_NOISE, "", output), secrets, build.cache_folder)
             raise _failure(reason or f"npm ended with status {status}")
         # It lists the registry's addresses, which may hold a token.
         (build.root / "node_modules/.package-lock.json").unlink(missing_ok=True)

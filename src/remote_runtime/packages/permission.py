@@ -66,9 +66,11 @@ def check_patterns(patterns: Sequence[str]) -> None:
 def is_installable(name: str, installable: bool | Sequence[str]) -> bool:
     if isinstance(installable, bool):
         return installable
+    from packaging.utils import canonicalize_name
+
     for pattern in installable:
         is_npm = pattern.startswith(NPM_PREFIX)
-        canonical = pattern if is_npm else re.sub(r"[-_.]+", "-", pattern).lower()
+        canonical = pattern if is_npm else canonicalize_name(pattern)
         if is_npm == name.startswith(NPM_PREFIX) and fnmatchcase(name, canonical):
             return True
     return False

@@ -19,14 +19,19 @@ from remote_runtime.packages.failures import PackageError, secrets_among
 _INDEX_KEYS = ("index", "index-url", "extra-index-url")
 _INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 # These decide which files a name leads to.
-_CHOOSING_KEYS = (*_INDEX_KEYS, "find-links", "no-index", "index-strategy", "exclude-newer")
-_CHOOSING_VARIABLES = (*_INDEX_VARIABLES, "UV_FIND_LINKS", "UV_INDEX_STRATEGY", "UV_EXCLUDE_NEWER")
+_RESOLUTION_KEYS = (*_INDEX_KEYS, "find-links", "no-index", "index-strategy", "exclude-newer")
+_RESOLUTION_VARIABLES = (
+    *_INDEX_VARIABLES,
+    "UV_FIND_LINKS",
+    "UV_INDEX_STRATEGY",
+    "UV_EXCLUDE_NEWER",
+)
 # These decide only whether the index can be reached.
-_REACHING_KEYS = (
+_CONNECTION_KEYS = (
     *("keyring-provider", "allow-insecure-host", "native-tls", "system-certs", "offline"),
     *("http-proxy", "https-proxy", "no-proxy"),
 )
-_REACHING_VARIABLES = (
+_CONNECTION_VARIABLES = (
     r"UV_(INDEX_\w+_(USERNAME|PASSWORD)|KEYRING_PROVIDER|CREDENTIALS_DIR|INSECURE_HOST|NATIVE_TLS"
     r"|SYSTEM_CERTS|OFFLINE|HTTP_\w+|CONCURRENT_\w+)"
 )
@@ -40,11 +45,11 @@ class UvSettings(NamedTuple):
     def toml(self) -> str:
         return "".join(f"{key} = {_as_toml(value)}\n" for key, value in self.file.items())
 
-    def choices(self) -> list[object]:
+    def resolution_settings(self) -> list[object]:
         """The settings under which the same requirements may give other packages."""
         return [
-            *(self.file.get(key) for key in _CHOOSING_KEYS),
-            *(self.variables.get(name) for name in _CHOOSING_VARIABLES),
+            *(self.file.get(key) for key in _RESOLUTION_KEYS),
+            *(self.variables.get(name) for name in _RESOLUTION_VARIABLES),
         ]
 
     def secrets(self) -> set[str]:
@@ -56,11 +61,13 @@ def read() -> UvSettings:
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("UV_", "RUST_", "PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX"))
-        or name in _CHOOSING_VARIABLES
-        or re.fullmatch(_REACHING_VARIABLES, name)
+        or name in _RESOLUTION_VARIABLES
+        or re.fullmatch(_CONNECTION_VARIABLES, name)
     }
     if links := variables.get("UV_FIND_LINKS"):
-        variables["UV_FIND_LINKS"] = ",".join(_located(link, Path()) for link in links.split(","))
+        variables["UV_FIND_LINKS"] = ",".join(
+            _made_absolute(link, Path()) for link in links.split(",")
+        )
     file: dict[str, Any] = {}
     for path in _uv_files():
         for key, value in _read_uv_file(path).items():
@@ -80,7 +87,10 @@ def _uv_files() -> list[Path]:
     if _is_on(os.environ.get("UV_NO_CONFIG", "")):
         return []
     if sys.platform == "win32":
-        user, system = _under("APPDATA", "uv/uv.toml"), _under("PROGRAMDATA", "uv/uv.toml")
+        user, system = (
+            _path_under_variable("APPDATA", "uv/uv.toml"),
+            _path_under_variable("PROGRAMDATA", "uv/uv.toml"),
+        )
     else:
         user = [_config_home() / "uv/uv.toml"]
         system = [*(each / "uv/uv.toml" for each in _config_folders()), Path("/etc/uv/uv.toml")]
@@ -91,11 +101,11 @@ def _read_uv_file(path: Path) -> dict[str, Any]:
     try:
         whole = tomllib.loads(path.read_text("utf-8"))
         whole |= whole.get("pip", {})
-        kept = {key: whole[key] for key in (*_CHOOSING_KEYS, *_REACHING_KEYS) if key in whole}
+        kept = {key: whole[key] for key in (*_RESOLUTION_KEYS, *_CONNECTION_KEYS) if key in whole}
         if "find-links" in kept:
-            kept["find-links"] = [_located(link, path.parent) for link in kept["find-links"]]
+            kept["find-links"] = [_made_absolute(link, path.parent) for link in kept["find-links"]]
         for index in kept.get("index", ()):
-            index["url"] = _located(index["url"], path.parent)
+            index["url"] = _made_absolute(index["url"], path.parent)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise _unreadable("uv.toml", error) from None
     return kept
@@ -112,13 +122,13 @@ def _fill_in_from_pip(settings: UvSettings) -> None:
         if _is_on(pip.get("no-index", "")):
             file.setdefault("no-index", True)
     if "find-links" in pip and not variables.get("UV_FIND_LINKS"):
-        links = [_located(link, Path()) for link in pip["find-links"].split()]
+        links = [_made_absolute(link, Path()) for link in pip["find-links"].split()]
         # pip passes over a folder that is not there, and uv fails.
         file.setdefault("find-links", [x for x in links if "://" in x or os.path.exists(x)])
     if "trusted-host" in pip:
         file.setdefault("allow-insecure-host", pip["trusted-host"].split())
     if "cert" in pip:
-        variables.setdefault("SSL_CERT_FILE", _located(pip["cert"], Path()))
+        variables.setdefault("SSL_CERT_FILE", _made_absolute(pip["cert"], Path()))
 
 
 def _pip_settings() -> dict[str, str]:
@@ -140,7 +150,12 @@ def _pip_files() -> list[Path]:
     if sys.platform == "win32":
         name = "pip/pip.ini"
         ours = Path(sys.prefix, "pip.ini")
-        return [*_under("PROGRAMDATA", name), home / name, *_under("APPDATA", name), ours]
+        return [
+            *_path_under_variable("PROGRAMDATA", name),
+            home / name,
+            *_path_under_variable("APPDATA", name),
+            ours,
+        ]
     system = [*(folder / "pip/pip.conf" for folder in _config_folders()), Path("/etc/pip.conf")]
     user = [home / ".pip/pip.conf", _config_home() / "pip/pip.conf"]
     if sys.platform == "darwin":
@@ -149,7 +164,7 @@ def _pip_files() -> list[Path]:
     return [*system, *user, Path(sys.prefix, "pip.conf")]
 
 
-def _under(variable: str, name: str) -> list[Path]:
+def _path_under_variable(variable: str, name: str) -> list[Path]:
     return [Path(folder, name)] if (folder := os.environ.get(variable)) else []
 
 
@@ -166,7 +181,7 @@ def _is_on(value: str) -> bool:
     return value.lower() in ("1", "true", "yes", "on")
 
 
-def _located(place: str, base: Path) -> str:
+def _made_absolute(place: str, base: Path) -> str:
     """uv runs in another folder, where a relative path would mean something else."""
     return place if "://" in place else os.path.abspath(base / os.path.expanduser(place))
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from remote_runtime.packages import uv_settings
 from remote_runtime.packages.build import Build
 from remote_runtime.packages.failures import PackageError, safe_reason
@@ -24,7 +26,7 @@ class Wheels:
 
     def identity(self) -> object:
         """Everything that decides what `install` gives, but for what is in the index."""
-        return [self._arguments, self._can_compile, self._settings.choices()]
+        return [self._arguments, self._can_compile, self._settings.resolution_settings()]
 
     def install(self, build: Build) -> dict[str, str]:
         """Gives the version of each package that was installed."""
@@ -40,7 +42,7 @@ class Wheels:
         # A URL that was wrapped over two lines would keep its token.
         status, output = build.run(argv, {**self._settings.variables, "UV_NO_WRAP": "1"})
         if status:
-            reason = safe_reason(output, self._settings.secrets(), str(build.folder.parent.parent))
+            reason = safe_reason(output, self._settings.secrets(), build.cache_folder)
             raise PackageError(
                 "the Python packages could not be installed (only wheels are used):\n"
                 + (reason or f"uv ended with status {status}")
@@ -51,7 +53,7 @@ class Wheels:
         if self._can_compile:
             _compile(build)
         names = (path.stem.rpartition("-") for path in sorted(folder.glob("*.dist-info")))
-        return {re.sub(r"[-_.]+", "-", name).lower(): version for name, _, version in names}
+        return {canonicalize_name(name): version for name, _, version in names}
 
 
 def _find_uv() -> str:

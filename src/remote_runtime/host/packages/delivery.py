@@ -11,33 +11,35 @@ import platformdirs
 from remote_runtime.channel import Channel
 from remote_runtime.host.channels import open_channel, reason_in
 from remote_runtime.host.sandbox import PooledSandbox
-from remote_runtime.packages.cache import PackageCache, PackageError, Target
+from remote_runtime.packages.cache import PackageCache
+from remote_runtime.packages.failures import PackageError
 from remote_runtime.packages.requirements import Requirements
+from remote_runtime.packages.target import Target
 from remote_runtime.protocol import events
 from remote_runtime.settings import Settings
 
 _Value = TypeVar("_Value")
 
-_SANDBOX_BYTES = 2**30
+_MAX_SENT_BYTES = 2**30
 _READ_BYTES = 256 * 1024
-_REPLY_BYTES = 1024
+_MAX_REPLY_BYTES = 1024
 _ENDED = "the sandbox or the session ended while its packages were being installed"
 
 
 class Delivery:
     def __init__(self, sandbox: PooledSandbox, settings: Settings) -> None:
         self._sandbox = sandbox
-        self._seconds = settings.install_seconds
+        self._install_seconds = settings.install_seconds
         home = settings.state_dir or platformdirs.user_cache_dir("remote-runtime", appauthor=False)
         self._cache = PackageCache(os.path.join(home, "packages"), settings.package_cache_bytes)
         self._is_full = False
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
-        self._size_bytes = 0
+        self._sent_bytes = 0
         self.versions: dict[str, dict[str, str]] = {}
         """By key, what each environment holds."""
 
     async def provide(self, wanted: Requirements, endings: list[asyncio.Future[Any]]) -> str:
-        """Return its key. Raise `PackageError` if that fails, or one of `endings` comes first."""
+        """Return the environment's key. Raise `PackageError` if it fails or an ending is first."""
         return await self._once(wanted, lambda: self._deliver(wanted), endings)
 
     async def close(self) -> None:
@@ -71,25 +73,25 @@ class Delivery:
         return task.result()
 
     async def _deliver(self, requirements: Requirements) -> str:
-        if (target := await self._once(Target, self._describe, [])) is None:
+        if (target := await self._once("target", self._describe, [])) is None:
             return ""
         if self._is_full:
             raise PackageError(
-                f"this sandbox has been sent over {_SANDBOX_BYTES} bytes of packages, and takes no "
+                f"this sandbox has been sent over {_MAX_SENT_BYTES} bytes of packages, and takes no "
                 "more; open a new session, and ask for all of its packages at once"
             )
-        built = await self._cache.get(requirements, target, self._seconds)
+        built = await self._cache.get(requirements, target, self._install_seconds)
         with built.archive:
             await self._ask("unpack", built.key, lambda channel: _send(built.archive, channel))
-        if self._size_bytes and self._size_bytes + built.size_bytes > _SANDBOX_BYTES:
+        if self._sent_bytes and self._sent_bytes + built.size_bytes > _MAX_SENT_BYTES:
             self._is_full = True
-            self._sandbox.retire()  # which is how its environments are let go
+            self._sandbox.retire()  # Environments are removed only with their sandbox.
         self.versions[built.key] = built.versions
-        self._size_bytes += built.size_bytes
+        self._sent_bytes += built.size_bytes
         return built.key
 
     async def _describe(self) -> Target | None:
-        """A fake sandbox has no platform, and needs no packages."""
+        """The sandbox's platform, or `None` for a fake sandbox, which needs no packages."""
         try:
             fields = json.loads(await self._ask("describe", "", None))
             return None if fields is None else Target(*fields)
@@ -102,15 +104,17 @@ class Delivery:
         reply, request = b"", events.Request(0, operation, key, 0, 0, 0)
         try:
             with open_channel(self._sandbox, request) as channel:
-                async with asyncio.timeout(self._seconds):
+                async with asyncio.timeout(self._install_seconds):
                     if send is not None:
                         await send(channel)
                     channel.end_writing()
                     while data := await channel.read():
-                        reply = (reply + data)[:_REPLY_BYTES]
+                        reply = (reply + data)[:_MAX_REPLY_BYTES]
                     done = await channel.wait_until_done()
         except TimeoutError:
-            problem = f"sending the packages took over {self._seconds:g} s (install_seconds)"
+            problem = (
+                f"sending the packages took over {self._install_seconds:g} s (install_seconds)"
+            )
             raise PackageError(problem) from None
         if done.error_number:
             raise PackageError(f"the sandbox could not take the packages: {reason_in(done)}")

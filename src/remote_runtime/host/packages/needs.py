@@ -8,7 +8,7 @@ from remote_runtime.host.packages.delivery import Delivery
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import SessionState
-from remote_runtime.packages.cache import PackageError
+from remote_runtime.packages.failures import PackageError
 from remote_runtime.packages.permission import split_allowed
 from remote_runtime.packages.requirements import Requirements, name_of, parse
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
@@ -38,7 +38,7 @@ class PackageNeeds:
         return await self._provide(wanted, is_asked=bool(run.asked_packages)) or None
 
     async def provide_for_restoring(self, state: SavedState) -> None:
-        """What a saved state records is only a wish, since any program could have written it."""
+        """The recorded packages are checked again, since any program could have written them."""
         assert self._session is not None
         packages = self._session.packages
         given_names = set(map(name_of, packages.given.as_list()))
@@ -75,7 +75,7 @@ class PackageNeeds:
         return key
 
     async def _provide(self, wanted: Requirements, *, is_asked: bool = False) -> str:
-        """A failure is the program's to mend only if it has just asked for something."""
+        """A failure is of the kind `PACKAGE` only if the program has just asked for something."""
         if not wanted:
             return ""
         endings: list[asyncio.Future[Any]] = [self._lost]
@@ -83,13 +83,13 @@ class PackageNeeds:
         try:
             return await self._delivery.provide(wanted, endings)
         except PackageError as error:
-            is_programs = is_asked and not self._lost.done()
-            kind = ErrorKind.PACKAGE if is_programs else ErrorKind.WORKER_EXIT
+            is_programs_fault = is_asked and not self._lost.done()
+            kind = ErrorKind.PACKAGE if is_programs_fault else ErrorKind.WORKER_EXIT
             raise FailureError(Failure(kind, Phase.SETUP, str(error))) from None
 
 
 def _updated(earlier: Requirements, latest: Requirements) -> Requirements:
-    """A requirement replaces any earlier one of its name, but a bare name is met by that."""
+    """A requirement replaces any earlier one of its name, unless it is only that name."""
     had = set(map(name_of, earlier.as_list()))
     added = [text for text in latest.as_list() if text not in had]
     names = set(map(name_of, added))
