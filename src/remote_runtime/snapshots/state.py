@@ -1,4 +1,4 @@
-"""The host's account of a saved state: which pieces there are, and what each belongs to.
+"""The table of contents of a saved state: its pieces, and what each belongs to.
 
 It is part of two stored formats, those of snapshots and of the session store.
 """
@@ -9,14 +9,15 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from remote_runtime.protocol.archive import MAX_PIECE_BYTES
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
-STORED = ConfigDict(frozen=True, defer_build=True)  # so that those who save nothing pay nothing
+# Validators are built on first use, so that a host that saves nothing does not pay for them.
+STORED_MODEL_CONFIG = ConfigDict(frozen=True, defer_build=True)
 
 _Document = TypeVar("_Document", bound=BaseModel)
 _FIRST_LINE = re.compile(rb"remote-runtime ([a-z]+) (\d{1,9}) (\d{1,12}) ([0-9a-f]{64})\n")
@@ -25,7 +26,7 @@ _FIRST_LINE = re.compile(rb"remote-runtime ([a-z]+) (\d{1,9}) (\d{1,12}) ([0-9a-
 class Part(BaseModel):
     """The working folder, or the variables of one interpreter."""
 
-    model_config = STORED
+    model_config = STORED_MODEL_CONFIG
 
     kind: Literal["files", "python", "typescript", "shell"]
     listings: tuple[Digest, ...] = ()
@@ -43,10 +44,10 @@ class Part(BaseModel):
 
 
 class SavedState(BaseModel):
-    model_config = STORED
+    model_config = STORED_MODEL_CONFIG
 
     parts: tuple[Part, ...]
-    """Of two parts that have the same name in them, the earlier counts."""
+    """If two parts hold a file or a variable of the same name, the earlier part's is used."""
     sizes: dict[Digest, Annotated[int, Field(gt=0, le=MAX_PIECE_BYTES)]]
     """The length of each piece."""
     given_packages: tuple[str, ...] = ()
@@ -98,5 +99,5 @@ def unseal(data: bytes, model: type[_Document], kind: str, version: int) -> tupl
         raise ValueError("its table of contents is damaged or cut short")
     try:
         return model.model_validate(json.loads(body)), end
-    except (ValidationError, ValueError, RecursionError):
+    except (ValueError, RecursionError):
         raise ValueError("its table of contents is malformed") from None

@@ -39,7 +39,7 @@ class Backend(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Delete something that was written by `replace`, and never in the middle of one."""
+        """Delete something that was written by `replace`, atomically with respect to that."""
 
     @abstractmethod
     def read_all(self, keys: Sequence[str]) -> list[bytes | None]: ...

@@ -19,7 +19,7 @@ _STATUSES = {
     "507": (errno.ENOSPC, "it is full"),
 }
 # The first that is found counts.
-_SIGNS = {
+_PATTERNS = {
     r"TokenRequest|/latest/api/token|/oauth2/|/computeMetadata/": (
         errno.EACCES,
         "no credentials were found or accepted; set them in the environment",
@@ -44,8 +44,8 @@ def without_secrets(error: BaseException) -> OSError:
         number, advice = _STATUSES.get(status[1], (errno.EIO, ""))
         code = f" ({found[1]})" if (found := _CODE.search(text)) else ""
         return OSError(number, f"the server answered {status[1]}{code}{advice and ': '}{advice}")
-    for sign, (number, problem) in _SIGNS.items():
-        if re.search(sign, text):
+    for pattern, (number, problem) in _PATTERNS.items():
+        if re.search(pattern, text):
             return OSError(number, problem)
     problem = f"obstore raised {type(error).__name__}; check the store's environment variables"
     return OSError(errno.EIO, problem)

@@ -15,9 +15,9 @@ from remote_runtime.store.backend import Backend, Listed, Versioned
 from remote_runtime.system.privacy import anyone_can_write, close_to_group, others_can_write
 from remote_runtime.system.sharing import when_not_in_use
 
-_LOCKS = 64  # Keys share them, since a lock's file can never safely be removed.
+_LOCK_FILES = 64  # Keys share them, since a lock's file can never safely be removed.
 _LOCK_SECONDS = 30
-_TRIES = 20
+_CREATE_ATTEMPTS = 20
 
 
 class FolderBackend(Backend):
@@ -89,9 +89,9 @@ class FolderBackend(Backend):
 
     @contextmanager
     def _locked(self, key: str) -> Iterator[Path]:
-        """Give a path for drafts that goes with the lock, so that none piles up after a crash."""
+        """Lock the key, and yield a path for a draft. Each lock has one, so crashes leave few."""
         self._check_is_private()
-        path = self._root / "locks" / str(zlib.crc32(key.encode()) % _LOCKS)
+        path = self._root / "locks" / str(zlib.crc32(key.encode()) % _LOCK_FILES)
         _make_folder(path.parent)
         try:
             with FileLock(path, mode=0o600).acquire(_LOCK_SECONDS, poll_interval=0.002):
@@ -113,7 +113,7 @@ class FolderBackend(Backend):
 
 def _create(path: Path, write: Callable[[Path], object]) -> None:
     """It tries again, since another process can remove an empty folder as this one makes it."""
-    for tries_left in reversed(range(_TRIES)):
+    for tries_left in reversed(range(_CREATE_ATTEMPTS)):
         try:
             _make_folder(path.parent)
             write(path)

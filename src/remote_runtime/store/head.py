@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from remote_runtime.snapshots.state import STORED, Digest, SavedState, seal, unseal
+from remote_runtime.snapshots.state import STORED_MODEL_CONFIG, Digest, SavedState, seal, unseal
 
 _KIND, _VERSION = "session", 1
 _MAX_NAME_CHARS = 1024
@@ -51,7 +51,7 @@ class Address(NamedTuple):
 
 
 class Head(BaseModel):
-    model_config = STORED
+    model_config = STORED_MODEL_CONFIG
 
     name: str
     tenant: str | None

@@ -70,14 +70,14 @@ class SessionStore:
         self._backend.write_all({_key(path, commit, d): piece for d, piece in pieces.items()})
 
     def delete_pieces(self, address: Address, commit: str, digests: Sequence[str]) -> None:
-        """Take back those of a commit that will not be made."""
+        """Delete the pieces that were written for a commit that will not be made."""
         self._backend.delete_all([_key(address.path, commit, digest) for digest in digests])
 
     def commit(self, head: Head, base: Stored) -> Stored | None:
         """Return `None` if the session has moved on from `base`."""
         path = Address(head.name, head.tenant).path
         version = self._backend.replace(f"heads/{path}", head.to_bytes(), base.version)
-        # A backend that sent the write twice is refused the second time, for its own sake.
+        # A refusal may be that of a retry whose first try landed, so the head is read to find out.
         now = Stored(head, version) if version is not None else self._read(path, Stored())
         if now.commit == base.commit:  # A write that was sent earlier may yet arrive.
             raise OSError(errno.EAGAIN, "it refused a write, though the session had not changed")
@@ -108,7 +108,7 @@ class SessionStore:
         try:
             if (head := self._read(path, Stored()).head) is None:
                 return False
-            # Any others may be those of a first commit, which can succeed once the head has gone.
+            # Other pieces stay: they may belong to a first commit that succeeds once the head goes.
             pieces = sorted(_keys(path, head))
         except UnreadableError:
             listing = self._backend.list_all(f"pieces/{path}")
@@ -195,6 +195,6 @@ def _keys(path: str, *heads: Head | None) -> set[str]:
 
 
 def _path_in(key: str) -> str | None:
-    """Whatever else someone has put in the store is left alone."""
+    """The session's path, or `None` for a key that is not ours and must be left alone."""
     match = _SESSION_KEY.fullmatch(key)
     return match[1] or match[2] if match else None

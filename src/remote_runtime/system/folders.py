@@ -19,13 +19,13 @@ else:
     _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # A FIFO would wait for its other end.
     _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
-_STANDS_FOR_ANOTHER_NAME = 0x20000000  # the bit of a reparse tag that links and junctions have
+_NAME_SURROGATE_BIT = 0x20000000  # the bit of a reparse tag that links and junctions have
 
 
 def status_of(path: str | os.PathLike[str], folder: int | None = None) -> os.stat_result:
     """As `os.lstat`, except that a Windows junction is a link, and not a folder."""
     status = os.lstat(path, dir_fd=folder)
-    if sys.platform == "win32" and status.st_reparse_tag & _STANDS_FOR_ANOTHER_NAME:
+    if sys.platform == "win32" and status.st_reparse_tag & _NAME_SURROGATE_BIT:
         times = ("st_atime", "st_mtime", "st_ctime", "st_atime_ns", "st_mtime_ns", "st_ctime_ns")
         fields = (stat.S_IFLNK | stat.S_IMODE(status.st_mode), *status[1:])
         return os.stat_result(fields, {name: getattr(status, name) for name in times})

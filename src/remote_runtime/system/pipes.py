@@ -24,5 +24,5 @@ def write_some(descriptor: int, data: memoryview, seconds: float) -> int | None:
 
 
 def is_reader_gone(error: OSError) -> bool:
-    is_windows_way = sys.platform == "win32" and error.errno == errno.EINVAL
-    return is_windows_way or isinstance(error, BrokenPipeError)
+    is_windows_equivalent = sys.platform == "win32" and error.errno == errno.EINVAL
+    return is_windows_equivalent or isinstance(error, BrokenPipeError)

@@ -45,7 +45,7 @@ def start_apart(
 
 
 def resume_with_helpers(child: "subprocess.Popen[bytes]") -> None:
-    """Let a child from `start_apart` go on, in case a signal has stopped it."""
+    """Send SIGCONT to the group of a child from `start_apart`, in case it has been stopped."""
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGCONT)

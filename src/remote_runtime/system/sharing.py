@@ -1,4 +1,4 @@
-"""Files that several processes use at once."""
+"""Retrying file operations that Windows refuses while another process has the file open."""
 
 import sys
 import time

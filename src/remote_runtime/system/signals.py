@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # The command imports this before it can take Ctrl-C, so it m
     import queue
 
 _Item = TypeVar("_Item")
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 def stopping_signals() -> list[signal.Signals]:
@@ -44,5 +44,5 @@ def take_from(items: "queue.SimpleQueue[_Item]") -> _Item:
 
         while True:
             with suppress(Empty):
-                return items.get(timeout=_LOOK_SECONDS)
+                return items.get(timeout=_POLL_SECONDS)
     return items.get()

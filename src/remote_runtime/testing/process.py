@@ -135,21 +135,21 @@ class _FakeSupervisor(SupervisorCore):
         self._process._start(_FakeRun(self, run_id, start, self._process, folder).supervise())
 
     def start_request(self, request_id: int, request: events.Request) -> None:
-        def find(session: int) -> requests.Folder:
+        def folder_of(session: int) -> requests.Folder:
             return self._folders.setdefault(session, {})
 
         self._process._start(
-            channel.serve(self, request_id, lambda it: requests.answer(request, it, find))
+            channel.serve(self, request_id, lambda it: requests.answer(request, it, folder_of))
         )
 
     def handle(self, event: events.Event) -> None:
         if isinstance(event, events.Setup):
-            self._process._start(self._greet())
+            self._process._start(self._answer_handshake())
         elif isinstance(event, events.CloseSession):
             self._folders.pop(event.session, None)
             self._process._start(self._close_session(event.session))
 
-    async def _greet(self) -> None:
+    async def _answer_handshake(self) -> None:
         try:
             await self._process._faults.take("handshake")
         except Exception as error:
@@ -158,7 +158,8 @@ class _FakeSupervisor(SupervisorCore):
             self.wire.send(events.Hello(PROTOCOL_VERSION, memory_bytes=self._process._memory_bytes))
 
     async def _close_session(self, session: int) -> None:
-        try:  # The steps are public, and in them closing a session is two writes and a kill.
+        # `FakeProvider.steps` is public, and shows closing a session as two writes and a kill.
+        try:
             await self._process._faults.take("write")
         except Exception as error:
             self._process.emit(error)
@@ -197,7 +198,7 @@ class _FakeRun(SupervisedRun):
             elif message.kind == MessageKind.INPUTS:
                 self._inputs |= decode_value(message.body or b"", envelope=1)
             elif message.kind == MessageKind.FILE:
-                requests.store(self._files, message.body)
+                requests.add_file(self._files, message.body)
             else:
                 self._folder |= self._files
                 program = Program(**decode_value(message.body or b""))
@@ -233,5 +234,5 @@ class _FakeRun(SupervisedRun):
 
 
 async def _do_chore(_: FakeProgram) -> dict[str, str]:
-    """There are no variables to save or restore, so none fails, and no work is going."""
+    """A fake has no variables to save or restore and no background work, so reports nothing."""
     return {}

@@ -1,4 +1,4 @@
-"""What a script plays the part of."""
+"""The object that a script is given, through which it does what a real program would."""
 
 import asyncio
 import itertools

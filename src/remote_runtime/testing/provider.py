@@ -34,9 +34,9 @@ class FakeSandbox(Sandbox):
 
     async def spawn(self, argv: Sequence[str]) -> FakeProcess:
         await self._take("spawn")
-        maker = self._provider
+        provider = self._provider
         self.processes.append(
-            FakeProcess(argv, maker._faults, maker._script_for, maker.memory_bytes)
+            FakeProcess(argv, provider._faults, provider._script_for, provider.memory_bytes)
         )
         return self.processes[-1]
 

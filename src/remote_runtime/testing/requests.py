@@ -15,19 +15,21 @@ from remote_runtime.testing import saving
 from remote_runtime.testing.saving import Folder as Folder
 
 
-def store(folder: Folder, body: Body | None) -> None:
+def add_file(folder: Folder, body: Body | None) -> None:
     """Take in a FILE message. A fake has no empty folders and no links."""
     file = decode_value(body or b"")
     if file["data"] is not None:
         folder[file["name"]] = file["data"]
 
 
-async def answer(request: events.Request, channel: Channel, find: Callable[[int], Folder]) -> None:
-    """Raise `OSError` as the real sandbox would. `find` gives a session's folder."""
+async def answer(
+    request: events.Request, channel: Channel, folder_of: Callable[[int], Folder]
+) -> None:
+    """Raise `OSError` as the real sandbox would. `folder_of` gives a session's folder."""
     if request.operation == "describe":  # With no platform, it is sent no packages.
         await channel.write(b"null")
         return
-    folder = find(request.session)
+    folder = folder_of(request.session)
     if request.operation == "connect":
         raise _error(errno.ECONNREFUSED)
     chunks = []
@@ -36,9 +38,9 @@ async def answer(request: events.Request, channel: Channel, find: Callable[[int]
     data = b"".join(chunks)
     if request.operation == "open":
         for message in MessageDecoder({MessageKind.FILE: float("inf")}).feed(data):
-            store(folder, message.body)
+            add_file(folder, message.body)
     elif request.operation in saving.OPERATIONS:
-        await channel.write(saving.answer(request.operation, data, folder, find))
+        await channel.write(saving.answer(request.operation, data, folder, folder_of))
     else:
         await channel.write(_carry_out(request, data, folder))
 

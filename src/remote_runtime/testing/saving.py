@@ -11,7 +11,9 @@ Folder = dict[str, bytes]
 OPERATIONS = ("save", "restore", "copy", "tidy")
 
 
-def answer(operation: str, data: bytes, folder: Folder, find: Callable[[int], Folder]) -> bytes:
+def answer(
+    operation: str, data: bytes, folder: Folder, folder_of: Callable[[int], Folder]
+) -> bytes:
     first, *records = archive.record_decoder(float("inf")).feed(data)
     order = json.loads(bytes(first.body or b""))
     nothing_left_out = archive.encode_json(Record.LEFT_OUT, {})
@@ -20,7 +22,7 @@ def answer(operation: str, data: bytes, folder: Folder, find: Callable[[int], Fo
         return b"".join(files * (part == FILES) + nothing_left_out for part in order["parts"])
     failed: dict[str, str] = {}
     if operation == "copy" and order["part"] == FILES:
-        folder |= find(order["source"])
+        folder |= folder_of(order["source"])
     elif operation == "restore" and order["part"] == FILES:
         pieces = [(each.kind, *archive.split_piece(bytes(each.body or b""))) for each in records]
         failed = _restore(pieces, folder, order["only"])

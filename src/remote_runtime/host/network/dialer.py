@@ -27,7 +27,7 @@ class Dialer:
 
     async def connect(self, host: str, port: int) -> socket.socket:
         """`host` is canonical. Raise `RefusedError`, or `OSError` if it cannot be reached."""
-        # Before any lookup, since a name is itself a message to whoever serves its domain.
+        # Before any lookup, since a lookup could leak data to whoever serves the name's domain.
         if not self.allow_list.allows(host, port):
             raise RefusedError("it is not on the network allow-list")
         addresses = [host] if as_address(host) else await self._resolve(host, port)

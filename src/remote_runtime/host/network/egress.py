@@ -23,7 +23,7 @@ _LINGER_SECONDS = 30  # for a server to take what a program sent before it close
 _MAX_RECORDS = 1000
 _MAX_NOTES = 5
 _PATTERNS_SHOWN = 10
-_HOST_CHARS = 255
+_MAX_HOST_CHARS = 255
 
 
 class Egress:
@@ -35,8 +35,8 @@ class Egress:
         self._records: list[ConnectionRecord] = []
         self._unrecorded = 0
         self._notes: dict[str, None] = {}
-        connection.stream_takers[owner] = self._take
-        connection.lost.add_done_callback(self._cut)
+        connection.stream_takers[owner] = self._accept_stream
+        connection.lost.add_done_callback(self._cancel_streams)
 
     def take_records(self) -> tuple[list[ConnectionRecord], list[str]]:
         """Return the connections since this was last called, and notes on them."""
@@ -58,15 +58,15 @@ class Egress:
     def close(self) -> set[asyncio.Task[None]]:
         """Take no more streams, and cut those that there are. Return them, to be waited for."""
         self._connection.stream_takers.pop(self._owner, None)
-        self._connection.lost.remove_done_callback(self._cut)
-        self._cut(None)
+        self._connection.lost.remove_done_callback(self._cancel_streams)
+        self._cancel_streams(None)
         return set(self._streams)
 
-    def _cut(self, _: object) -> None:
+    def _cancel_streams(self, _: object) -> None:
         for stream in self._streams:
             stream.cancel()
 
-    def _take(self, stream_id: int, request: events.Connect) -> bool:
+    def _accept_stream(self, stream_id: int, request: events.Connect) -> bool:
         if len(self._streams) >= _MAX_STREAMS or not 0 <= request.port < 2**16:
             return False
         connection = self._connection
@@ -108,7 +108,7 @@ class Egress:
 
     async def _connect(self, spelled: str, port: int) -> socket.socket:
         host = canonical(spelled)
-        shown = host or ascii(spelled[:_HOST_CHARS])[1:-1][:_HOST_CHARS]
+        shown = host or ascii(spelled[:_MAX_HOST_CHARS])[1:-1][:_MAX_HOST_CHARS]
         is_listed = host is not None and self._dialer.allow_list.allows(host, port)
         records, place = self._records, len(self._records)
         if place < _MAX_RECORDS:
@@ -133,9 +133,9 @@ class Egress:
 async def serving(
     dialer: Dialer, connection: Connection, attempt: Attempt, session: SessionState | None
 ) -> AsyncIterator[None]:
-    """Serve an attempt's connections, and account for them in its outcome.
+    """Serve an attempt's connections, and record them in its outcome.
 
-    Those of a session with background work outlast the step, and are told of in the next.
+    In a session with background work they outlast the step, and the next step reports them.
     """
     owner = StreamOwner.of(session.id if session else None, attempt.run_id)
     egress = (session and session.egress) or Egress(dialer, connection, owner)

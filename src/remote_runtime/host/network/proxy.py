@@ -38,7 +38,7 @@ class Destination(NamedTuple):
 
 
 def destination_of(request: h11.Request) -> Destination:
-    """Raise `ValueError` if it names none."""
+    """Raise `ValueError` if the request names no destination."""
     authority, path = request.target.decode("ascii"), None
     if request.method != b"CONNECT":
         if (url := _URL.fullmatch(authority)) is None:
@@ -104,7 +104,7 @@ async def serve(channel: Channel, connect: Connect) -> None:
 
 
 def reason_for(error: OSError) -> str:
-    """The error's own words could name an address that the program has no other way to learn."""
+    """Not the error's own text, which could name an address that the program must not learn."""
     if isinstance(error, socket.gaierror):
         return "its name could not be resolved"
     if isinstance(error, ConnectionRefusedError):  # for which Windows has no words
@@ -140,7 +140,7 @@ async def _pass_on(
     has_uploaded = asyncio.Event()
 
     async def upload() -> None:
-        """Then hang up when the program does, or an endless response would be read for no one."""
+        """Send the body, then hang up when the program does: the response may be endless."""
         with suppress(h11.ProtocolError):
             try:
                 with suppress(OSError):  # The server may have answered early.
