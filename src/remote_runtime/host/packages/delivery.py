@@ -77,8 +77,8 @@ class Delivery:
             return ""
         if self._is_full:
             raise PackageError(
-                f"this sandbox has been sent over {_MAX_SENT_BYTES} bytes of packages, and takes no "
-                "more; open a new session, and ask for all of its packages at once"
+                f"this sandbox has been sent over {_MAX_SENT_BYTES} bytes of packages, and takes "
+                "no more; open a new session, and ask for all of its packages at once"
             )
         built = await self._cache.get(requirements, target, self._install_seconds)
         with built.archive:

@@ -113,8 +113,9 @@ class _ContainerProvider(Provider):
         if info.missing_features:
             raise ProviderError(
                 f"isolation is not available: this {self.name.title()} cannot provide "
-                f"{', '.join(info.missing_features)}. Run it on Linux with the memory, cpu and pids cgroup "
-                "controllers; without root, that takes cgroup v2 with those three delegated"
+                f"{', '.join(info.missing_features)}. Run it on Linux with the memory, cpu and "
+                "pids cgroup controllers; without root, that takes cgroup v2 with those three "
+                "delegated"
             )
         engine = engine.pinned(info)
         image = await images.resolve(engine.client, self._image, self._settings)

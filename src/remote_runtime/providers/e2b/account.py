@@ -75,7 +75,7 @@ class Account:
                         raise
 
     async def info(self, sandbox_id: str) -> e2b.SandboxInfo:
-        """Unlike a request to the sandbox itself, this tells a paused sandbox from a missing one."""
+        """Unlike a request to the sandbox itself, this tells a paused one from a missing one."""
         async with self.transport.request(f"look up E2B sandbox {sandbox_id}", _INFO_SECONDS):
             try:
                 return await e2b.AsyncSandbox.get_info(
@@ -85,7 +85,7 @@ class Account:
                 raise failures.gone(sandbox_id) from None
 
     async def find(self, name: str, *, may_be_starting: bool) -> Sequence[str]:
-        """The ids made under `name`. With `may_be_starting`, look again if there is none."""
+        """The ids made under `name`. With `may_be_starting`, a miss is retried."""
         found = await self._search({_NAME_KEY: name})
         for pause in SEARCH_PAUSES_SECONDS if may_be_starting else ():
             if found:

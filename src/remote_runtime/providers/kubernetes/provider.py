@@ -44,8 +44,7 @@ _REMEDIES = {
     "usage per Container": "Set limits and requests within the namespace's LimitRange",
 }
 _SHARE_FOR_STARTING = 0.95
-"""The share of `setup_seconds` to wait, so that the pod's state is reported before the host gives
-up."""
+"""Not all of `setup_seconds`, so that the pod's state is reported before the host gives up."""
 
 _logger = logging.getLogger("remote_runtime")
 
