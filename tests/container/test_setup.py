@@ -105,7 +105,7 @@ def test_rootless_podman_needs_delegated_controllers(rootless, version, controll
     assert len(info.missing_features) == lacks
 
 
-@pytest.mark.parametrize("path", ["/", "/tmp", "/proc/1", "/dev"])
+@pytest.mark.parametrize("path", ["/", "/tmp", "/proc/1", "/dev", "//tmp", "//proc"])
 async def test_the_containers_own_folders_cannot_be_granted(scripted, path):
     with pytest.raises(ProviderError, match="cannot be granted"):
         await DockerProvider().prepare(new_spec(read_only=(path,)))

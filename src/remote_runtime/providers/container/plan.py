@@ -52,7 +52,7 @@ class Plan:
 
     @property
     def grants(self) -> list[str]:
-        return sorted(set(map(os.path.normpath, self.spec.read_only)))
+        return _grants_of(self.spec)
 
     @property
     def masked_folders(self) -> list[str]:
@@ -109,13 +109,18 @@ def check_grants(spec: SandboxSpec) -> None:
             "a path is granted under its own name, which a Linux container cannot give to a path "
             "of Windows: drop `read_only`, and send the folder with `files`"
         )
-    for path in map(os.path.normpath, spec.read_only):
+    for path in _grants_of(spec):
         covers_scratch = f"{SCRATCH}/".startswith(f"{path.rstrip('/')}/")
         if covers_scratch or f"{path}/".startswith(("/proc/", "/sys/", "/dev/")):
             raise ProviderError(
                 f"{path} cannot be granted, since the container needs its own: "
                 "name a narrower or another folder in `read_only`"
             )
+
+
+def _grants_of(spec: SandboxSpec) -> list[str]:
+    # `normpath` keeps two leading slashes, which Linux reads as one.
+    return sorted({os.path.normpath(path).replace("//", "/") for path in spec.read_only})
 
 
 def _mount(path: str) -> str:
