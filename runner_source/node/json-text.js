@@ -17,7 +17,7 @@ const ANY_WORD = /(?<![\w$])[A-Za-z_$][\w$]*/g;
 const MAX_WORDS = 2000;
 const OPENS_LIKE_JSON = /^\s*(\{\s*["}]|\[\s*[[\]"{\d-])/;
 
-class JsonTextWatch {
+class JsonTextDetector {
   #link;
   /** @type {Map<string, () => unknown>} By word. The longest unused is first. */
   #getters = new Map();
@@ -109,4 +109,4 @@ function isJsonText(value) {
   return typeof value === "string" && OPENS_LIKE_JSON.test(value);
 }
 
-module.exports = { JsonTextWatch };
+module.exports = { JsonTextDetector };

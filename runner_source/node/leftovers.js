@@ -1,4 +1,5 @@
-// What a program leaves going when it ends: finished if it is brief, and kept out of later runs.
+// Deals with the work that a program leaves going when it ends. Brief file work is waited for, and
+// timers are cleared, so that they do not fire in a later run.
 "use strict";
 
 const { AsyncLocalStorage, createHook } = require("node:async_hooks");
@@ -8,9 +9,9 @@ const { getActiveResourcesInfo } = /** @type {any} */ (process);
 const FILE_WORK = /^(FSReq|CloseReq|FileHandleCloseReq)/;
 const FILE_WORK_MILLISECONDS = 1000;
 
-/** @type {AsyncLocalStorage<object>} */
+/** @type {AsyncLocalStorage<object>} Has the token of the run that set the current code going. */
 const origin = new AsyncLocalStorage();
-/** @type {object | null} */
+/** @type {object | null} The latest run's token. */
 let current = null;
 /** @type {Set<any> | null} */
 let timers = null;
@@ -63,7 +64,7 @@ function hasFileWork() {
 
 /**
  * Lets writes that were not awaited reach their files. It always takes a turn of the event loop,
- * so that a rejection that nothing handles has its say.
+ * so that an unhandled rejection is reported first.
  * @param {() => void} then
  */
 function afterFileWork(then, deadline = Date.now() + FILE_WORK_MILLISECONDS) {

@@ -17,8 +17,9 @@ const Kind = {
   NOTE: 13,
   LINGERING: 15,
 };
-const NOTE_BYTES = 2000;
-const Say = { STARTED: "s", DONE: "d", SYNC: "o" };
+const MAX_NOTE_BYTES = 2000;
+/** The single bytes that a worker writes to the supervisor, on its control socket. */
+const Control = { STARTED: "s", DONE: "d", SYNC: "o" };
 const RECORD_HEADER_BYTES = 8;
 const MESSAGE_HEADER_BYTES = 17;
 const CHUNK_BYTES = 64 * 1024;
@@ -95,6 +96,7 @@ class Link {
   }
 
   /**
+   * Handles a message as if the host had sent it.
    * @param {number} kind
    * @param {Uint8Array[]} pieces
    */
@@ -116,20 +118,20 @@ class Link {
     else this.#socket?.unref();
   }
 
-  /** @param {string} word */
-  say(word) {
-    writeSync(this.#control, word);
+  /** @param {string} byte One of `Control`. */
+  say(byte) {
+    writeSync(this.#control, byte);
   }
 
   /** @param {string} text */
   note(text) {
-    this.send(Kind.NOTE, [encodeText(text).subarray(0, NOTE_BYTES)]);
+    this.send(Kind.NOTE, [encodeText(text).subarray(0, MAX_NOTE_BYTES)]);
   }
 
   /** Waits until the supervisor has read all output so far. */
   sync() {
-    this.say(Say.SYNC);
-    despiteSignals(() => readSync(this.#data, new Uint8Array(1), 0, 1, null));
+    this.say(Control.SYNC);
+    retryIfInterrupted(() => readSync(this.#data, new Uint8Array(1), 0, 1, null));
   }
 
   /**
@@ -139,7 +141,7 @@ class Link {
   send(kind, pieces, callId = 0) {
     const message = encodeMessage(kind, pieces, callId);
     for (let sent = 0; sent < message.length;) {
-      sent += despiteSignals(() => writeSync(this.#data, message, sent, message.length - sent));
+      sent += retryIfInterrupted(() => writeSync(this.#data, message, sent, message.length - sent));
     }
   }
 }
@@ -165,7 +167,7 @@ function encodeMessage(kind, pieces, callId) {
 }
 
 /** @param {() => number} transfer */
-function despiteSignals(transfer) {
+function retryIfInterrupted(transfer) {
   for (;;) {
     try {
       return transfer();
@@ -175,4 +177,4 @@ function despiteSignals(transfer) {
   }
 }
 
-module.exports = { Kind, Link, Say };
+module.exports = { Kind, Link, Control };

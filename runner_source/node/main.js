@@ -6,11 +6,13 @@ const fs = require("fs");
 const path = require("path");
 const vm = require("vm");
 
+const UNAVAILABLE = "u"; // as in `worker/contract.py`
+
 const [data, control] = process.argv.slice(2).map(Number);
 if (parseInt(process.versions.node, 10) < 18) {
   fs.writeSync(
     control,
-    `uTypeScript needs Node 18 or later, and the sandbox has ${process.version}`,
+    `${UNAVAILABLE}TypeScript needs Node 18 or later, and the sandbox has ${process.version}`,
   );
   process.exit(1);
 }

@@ -59,11 +59,14 @@ function start({ body, declared, is_sloppy: isSloppy, in_session: inSession }, f
       hoist: variables.hoist,
       /** @param {string[]} declaredNames */
       share: (declaredNames) => variables.share(locals, declaredNames),
-      /** @param {unknown} value */
+      /** @param {unknown} value That of the last expression, as opposed to a `return`. */
       last: (value) => ((isReturned = false), value),
-      /** @param {() => unknown} declaration In a session, it is being defined for later runs. */
+      /**
+       * Calls a function that is the whole program. A session only defines it, for later runs.
+       * @param {() => unknown} declaration
+       */
       lone: (declaration) => (inSession ? undefined : declaration()),
-      /** @param {unknown} value */
+      /** @param {unknown} value A default export or a last expression. A function is called. */
       settle: (value) =>
         typeof value === "function" && !/^class\b/.test(sourceOf.call(value)) ? value() : value,
     },

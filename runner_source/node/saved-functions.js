@@ -32,9 +32,9 @@ const USE_OF_PRIVATE = new RegExp(String.raw`\.\s*#(?!\$runtime)|#${NAME}\s+in\b
 /** Unless it is the key of a property. */
 const THIS_OR_ARGUMENTS = /([{,]\s*(?:this|arguments)\s*:)|\b(?:this|arguments)\b/g;
 /** A restored function gets these from the module that it is compiled in. */
-const GIVEN_AGAIN = ["require", "__dirname", "__filename"];
+const MODULE_VARIABLES = ["require", "__dirname", "__filename"];
 /** What a static initialiser or a computed key may use. */
-const HARMLESS = new Set(
+const HARMLESS_GLOBALS = new Set(
   `undefined NaN Infinity Array BigInt Boolean Date Error JSON Map Math Number Object RegExp Set
   String Symbol Float32Array Float64Array Int32Array Uint8Array Uint32Array`.split(/\s+/),
 );
@@ -55,7 +55,7 @@ const FUNCTION_PROTOTYPES = Object.values(
  */
 
 class Functions {
-  #work;
+  #workFolder;
   #sources;
   #scopes = new Scopes();
   /** @type {import("node:vm").Context | null} */
@@ -64,16 +64,16 @@ class Functions {
   #verdicts = new WeakMap();
   /** @type {WeakMap<Function, Member>} The methods that come with their class's source. */
   #members = new WeakMap();
-  /** @type {[name: string, set: (value: unknown) => void][]} */
+  /** @type {[name: string, set: (value: unknown) => void][]} For `followVariables`. */
   #followers = [];
-  #made = 0;
+  #restoredCount = 0;
 
   /**
-   * @param {string} work
+   * @param {string} workFolder
    * @param {Map<string, string[]>} sources
    */
-  constructor(work, sources) {
-    this.#work = work;
+  constructor(workFolder, sources) {
+    this.#workFolder = workFolder;
     this.#sources = sources;
   }
 
@@ -122,15 +122,16 @@ class Functions {
     for (const [level, { description, object }] of scopes.entries()) {
       if (description.startsWith("With")) throw new Refusal("a function from a `with` block");
       for (const name of Object.keys(object).filter((name) => words.delete(name))) {
-        const isSessions = level === step && variables.isShared(name, object[name]);
+        const isSessionVariable = level === step && variables.isShared(name, object[name]);
         const isItself = name === ownName && object[name] === target;
-        if (isSessions && name === ownName && recipe.form === "expression") {
+        if (isSessionVariable && name === ownName && recipe.form === "expression") {
           // Its source does not say whether it is a declaration, or an expression with a name.
           if (!isItself)
             throw new Refusal(`a function that calls itself, and is no longer \`${name}\``);
           recipe.variable = name;
         }
-        if (isSessions || isItself || (level > step && GIVEN_AGAIN.includes(name))) continue;
+        if (isSessionVariable || isItself || (level > step && MODULE_VARIABLES.includes(name)))
+          continue;
         if (name === "$runtime" && !/\$runtime(?!\.meta\b|[\w$])/.test(text)) continue;
         throw new Refusal(`a function that closes over the local variable \`${name}\``);
       }
@@ -146,7 +147,7 @@ class Functions {
   /** @param {Recipe} recipe */
   #tryOut({ source, form, isSloppy }) {
     const guard = new Proxy(Object.create(null), {
-      has: (_, name) => !HARMLESS.has(/** @type {string} */ (name)),
+      has: (_, name) => !HARMLESS_GLOBALS.has(/** @type {string} */ (name)),
       get(_, name) {
         if (typeof name === "symbol") return undefined;
         throw new Refusal(`a definition whose static code or computed key uses \`${name}\``);
@@ -185,7 +186,7 @@ class Functions {
     const body = variable
       ? `${source}\nreturn [${variable}, ($runtime) => ${variable} = $runtime]`
       : `return [${wrap(source, form)}]`;
-    const filename = join(this.#work, `restored-${++this.#made}.js`);
+    const filename = join(this.#workFolder, `restored-${++this.#restoredCount}.js`);
     this.#sources.set(filename, source.split("\n"));
     try {
       // As a step is compiled, so that it can be saved again.

@@ -27,7 +27,7 @@ const GLOBALS = [
   ...`AbortController Buffer Event EventTarget TextDecoder TextEncoder URL URLSearchParams fetch
   performance queueMicrotask structuredClone`.split(/\s+/),
 ].filter((name) => builtInNames.has(name));
-/** Any other getter of Node's may be slow, or print a warning. */
+/** The getters of Node's that are safe to run. Any other may be slow, or print a warning. */
 const QUIET_GETTERS = ["process", "performance", "promises", "stdout", "stderr"];
 
 /**
@@ -100,26 +100,26 @@ class KnownObjects {
   /**
    * @param {any} root
    * @param {Path} path
-   * @param {boolean} isNodes
+   * @param {boolean} isBuiltIn It is Node's own, and not a package's.
    */
-  #addRoot(root, path, isNodes) {
+  #addRoot(root, path, isBuiltIn) {
     if (this.#roots.has(root)) return;
     this.#roots.add(root);
-    this.#add(root, path, isNodes, root === globals ? 0 : 2);
+    this.#add(root, path, isBuiltIn, root === globals ? 0 : 2);
   }
 
   /**
    * A package's plain data is left to be saved by value, since the program may have changed it.
    * @param {any} value
    * @param {Path} path
-   * @param {boolean} isNodes
-   * @param {number} depth
+   * @param {boolean} isBuiltIn
+   * @param {number} depth How many more levels of properties to add.
    */
-  #add(value, path, isNodes, depth) {
+  #add(value, path, isBuiltIn, depth) {
     if (Object(value) !== value && typeof value !== "symbol") return;
     const isPrototype = path.keys.at(-1) === "prototype";
     const isObject = typeof value === "object" && !types.isProxy(value) && !isPrototype;
-    if (isObject && (isNodes ? Array.isArray(value) : isData(value))) return;
+    if (isObject && (isBuiltIn ? Array.isArray(value) : isData(value))) return;
     const earlier = this.#paths.get(value);
     if (earlier !== undefined && earlier.keys.length <= path.keys.length) return;
     this.#paths.set(value, path);
@@ -127,10 +127,10 @@ class KnownObjects {
     // Of a function that is not itself the module, only the prototype is of interest.
     const isOpened = depth > 0 && (isObject || depth === 2 || path.keys.at(-1) === "default");
     for (const key of isOpened ? Object.getOwnPropertyNames(value) : ["prototype"]) {
-      if (key[0] === "_" && isNodes) continue;
+      if (key[0] === "_" && isBuiltIn) continue;
       if (value === process && key === "mainModule") continue;
-      const member = read(value, key, !isNodes && depth === 2);
-      this.#add(member, { ...path, keys: [...path.keys, key] }, isNodes, depth - 1);
+      const member = read(value, key, !isBuiltIn && depth === 2);
+      this.#add(member, { ...path, keys: [...path.keys, key] }, isBuiltIn, depth - 1);
     }
   }
 }
@@ -146,19 +146,19 @@ class ModuleNeeded {
 
 /** Follows paths in the interpreter that is being restored. */
 class Finder {
-  #work;
+  #workFolder;
   #bindings;
   #relocate;
   /** @type {Map<string, {exports: unknown} | Error>} */
   #modules = new Map();
 
   /**
-   * @param {string} work
+   * @param {string} workFolder
    * @param {Map<string, unknown>} bindings
    * @param {(text: string) => string} relocate
    */
-  constructor(work, bindings, relocate) {
-    this.#work = work;
+  constructor(workFolder, bindings, relocate) {
+    this.#workFolder = workFolder;
     this.#bindings = bindings;
     this.#relocate = relocate;
   }
@@ -180,7 +180,7 @@ class Finder {
   /** @param {ModuleNeeded} needed */
   async load({ key, path: { how, name, attributes } }) {
     try {
-      const { require, runtime } = compile("", join(this.#work, "program.ts"));
+      const { require, runtime } = compile("", join(this.#workFolder, "program.ts"));
       const specifier = name.replace(
         /^(file:\/\/)?(.*)/s,
         (_, url = "", rest) => url + this.#relocate(rest),
@@ -204,8 +204,10 @@ class Finder {
   #root(path) {
     if (path.how === "binding") return this.#bindings.get(path.name);
     if (path.how === "global") {
-      const isNodes = builtInNames.has(path.name) && variables.find(path.name) === undefined;
-      return dataClasses.get(path.name) ?? (isNodes ? readProperty(globals, path.name) : undefined);
+      const isBuiltIn = builtInNames.has(path.name) && variables.find(path.name) === undefined;
+      return (
+        dataClasses.get(path.name) ?? (isBuiltIn ? readProperty(globals, path.name) : undefined)
+      );
     }
     const needed = new ModuleNeeded(path);
     const module = this.#modules.get(needed.key) ?? needed;

@@ -13,6 +13,7 @@ const TypedArray = Object.getPrototypeOf(Uint8Array);
 const objectPrototype = dataClasses.get("Object").prototype;
 /** From Node 22, an error's `stack` is an accessor. */
 const stackGetter = getOwnPropertyDescriptor(new ProgramError(), "stack")?.get;
+/** An array up to this long has its keys listed. See `keysAfterElements`. */
 const LISTED_ELEMENTS = 64;
 const BOXES = /** @type {const} */ ([
   [types.isNumberObject, Number],
@@ -29,11 +30,11 @@ const BOXES = /** @type {const} */ ([
  *   properties or prototype to be saved.
  */
 
-class Dissector {
+class Disassembler {
   #known;
   #functions;
   /** @type {Set<unknown>} */
-  #soundPrototypes = new Set(DATA_PROTOTYPES.keys());
+  #saveablePrototypes = new Set(DATA_PROTOTYPES.keys());
 
   /**
    * @param {InstanceType<typeof import("./saved-known.js").KnownObjects>} known
@@ -58,13 +59,13 @@ class Dissector {
     const prototype = getPrototypeOf(value);
     const isOrdinary = prototype === objectPrototype && !Object.hasOwn(value, "constructor");
     if (isOrdinary) return { kind: "object", contents: [], keys: ownKeys(value) };
-    if (Array.isArray(value)) return (this.#check(prototype, value), partsOfArray(value));
+    if (Array.isArray(value)) return (this.#checkClass(prototype, value), partsOfArray(value));
     const indirect = this.#known.indirectPathOf(value);
     if (indirect !== undefined) return knownBy(indirect);
     if (types.isModuleNamespaceObject(value)) throw new Refusal("a module that came by `import()`");
     const owner = this.#classOf(value);
     if (owner !== undefined) return { kind: "prototype", contents: [owner], keys: ownKeys(value) };
-    this.#check(prototype, value);
+    this.#checkClass(prototype, value);
     return partsOfBuiltIn(value) ?? { kind: "object", contents: [], keys: ownKeys(value) };
   }
 
@@ -105,12 +106,13 @@ class Dissector {
   }
 
   /**
-   * An instance of any other class, Node's or a package's, may have state that cannot be seen.
+   * Refuses an instance unless its class is built-in data, a binding's, or a step's with no private
+   * members. Any other class, Node's or a package's, may have state that cannot be seen.
    * @param {object | null} prototype
    * @param {object} instance
    */
-  #check(prototype, instance) {
-    if (prototype === null || this.#soundPrototypes.has(prototype)) return;
+  #checkClass(prototype, instance) {
+    if (prototype === null || this.#saveablePrototypes.has(prototype)) return;
     if (types.isProxy(prototype)) throw new Refusal("an object that inherits from a Proxy");
     const owner = getOwnPropertyDescriptor(prototype, "constructor")?.value;
     if (this.#known.pathOf(owner)?.how !== "binding") {
@@ -123,9 +125,9 @@ class Dissector {
       if (verdict && hasPrivateMembers(verdict)) {
         throw new Refusal(`${describe(instance)} with #private members`);
       }
-      this.#check(getPrototypeOf(prototype), instance);
+      this.#checkClass(getPrototypeOf(prototype), instance);
     }
-    this.#soundPrototypes.add(prototype);
+    this.#saveablePrototypes.add(prototype);
   }
 }
 
@@ -138,7 +140,7 @@ function knownBy(path) {
 }
 
 /**
- * The engine gives a function the rest.
+ * The keys to save. V8 makes the others when the function is defined again.
  * @param {Function} target
  */
 function keysOfFunction(target) {
@@ -266,4 +268,4 @@ function describe(instance) {
   return "an instance of a class with no name";
 }
 
-module.exports = { Dissector, flagsOf, propertyOf };
+module.exports = { Disassembler, flagsOf, knownBy, propertyOf };

@@ -9,6 +9,7 @@ const { basename, join } = require("node:path");
 const { dataClasses, decodeText } = require("./realm.js");
 const { DAMAGED, Flag, Refusal } = require("./saved-format.js");
 const { membersOf } = require("./saved-functions.js");
+const { bigIntFromHex } = require("./values.js");
 
 // eslint-disable-next-line no-redeclare -- in this realm, each use of a global is a slow call
 const { Boolean, Map, Number, Object, Reflect, Set } = globalThis;
@@ -124,7 +125,7 @@ class Reader {
       case "number":
         return Number(second);
       case "bigint":
-        return second[0] === "-" ? -BigInt(`0x${second.slice(1)}`) : BigInt(`0x${second}`);
+        return bigIntFromHex(second);
       case "symbol-for":
         return Symbol.for(second);
       case "symbol":

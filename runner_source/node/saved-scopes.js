@@ -5,7 +5,8 @@
 const { globals } = require("./realm.js");
 const { Refusal } = require("./saved-format.js");
 
-const HATCH = "$runtime$hatch";
+/** The global through which values pass to and from the inspector. */
+const EXCHANGE_NAME = "$runtime$inspected";
 
 /** @typedef {{description: string, object: Record<string, any>}} Scope */
 
@@ -31,14 +32,14 @@ class Scopes {
    * @returns {Scope[]}
    */
   of(target) {
-    /** @type {{target: Function, scopes?: Scope[]}} Values pass to and from the inspector here. */
-    const hatch = { target };
-    if (!Reflect.defineProperty(globals, HATCH, { value: hatch, configurable: true })) {
+    /** @type {{target: Function, scopes?: Scope[]}} */
+    const exchange = { target };
+    if (!Reflect.defineProperty(globals, EXCHANGE_NAME, { value: exchange, configurable: true })) {
       throw new Refusal("a function, while the global object is frozen");
     }
     this.#session?.connect();
     try {
-      const { objectId } = this.#ask("evaluate", { expression: `${HATCH}.target` }).result;
+      const { objectId } = this.#ask("evaluate", { expression: `${EXCHANGE_NAME}.target` }).result;
       /** @type {{name: string, value: {objectId: string}}[]} */
       const inner = this.#ask("getProperties", {
         objectId,
@@ -46,9 +47,9 @@ class Scopes {
       }).internalProperties;
       const list = inner.find(({ name }) => name === "[[Scopes]]");
       if (list === undefined) return [];
-      const functionDeclaration = `function () { ${HATCH}.scopes = this }`;
+      const functionDeclaration = `function () { ${EXCHANGE_NAME}.scopes = this }`;
       this.#ask("callFunctionOn", { objectId: list.value.objectId, functionDeclaration });
-      return Object.values(hatch.scopes ?? []).slice(0, -1);
+      return Object.values(exchange.scopes ?? []).slice(0, -1);
     } finally {
       this.disconnect();
     }
@@ -57,7 +58,7 @@ class Scopes {
   /** An interrupt can leave it connected. */
   disconnect() {
     this.#session?.disconnect();
-    Reflect.deleteProperty(globals, HATCH);
+    Reflect.deleteProperty(globals, EXCHANGE_NAME);
   }
 
   /**

@@ -20,8 +20,8 @@ const REASON_CHARS = 300;
  */
 
 class SavedVariables {
-  #folder;
-  #work;
+  #stagingFolder;
+  #workFolder;
   #stubs;
   #known;
   #functions;
@@ -29,17 +29,17 @@ class SavedVariables {
   #sizes = new Map();
 
   /**
-   * @param {string} folder
-   * @param {string} work
+   * @param {string} stagingFolder
+   * @param {string} workFolder
    * @param {InstanceType<typeof import("./stubs.js").Stubs>} stubs
    * @param {Map<string, string[]>} sources
    */
-  constructor(folder, work, stubs, sources) {
-    this.#folder = folder;
-    this.#work = work;
+  constructor(stagingFolder, workFolder, stubs, sources) {
+    this.#stagingFolder = stagingFolder;
+    this.#workFolder = workFolder;
     this.#stubs = stubs;
     this.#known = new KnownObjects(stubs);
-    this.#functions = new Functions(work, sources);
+    this.#functions = new Functions(workFolder, sources);
   }
 
   /**
@@ -47,8 +47,8 @@ class SavedVariables {
    * @param {Interruptibly} interruptibly
    */
   save(interruptibly) {
-    rmSync(this.#folder, { recursive: true, force: true });
-    mkdirSync(this.#folder);
+    rmSync(this.#stagingFolder, { recursive: true, force: true });
+    mkdirSync(this.#stagingFolder);
     this.#known.update();
     try {
       return interruptibly(() => this.#write());
@@ -59,7 +59,7 @@ class SavedVariables {
 
   #write() {
     const all = this.#variablesInOrder();
-    const writer = new Writer(this.#folder, this.#known, this.#functions, all);
+    const writer = new Writer(this.#stagingFolder, this.#known, this.#functions, all);
     /** @type {Record<string, string>} */
     const skipped = Object.create(null);
     const saved = [];
@@ -73,10 +73,10 @@ class SavedVariables {
       }
     }
     this.#sizes = new Map(saved.map(({ name, bytes }) => [name, bytes]));
-    const [work, folder] = [this.#work, currentFolder()];
+    const [work, folder] = [this.#workFolder, currentFolder()];
     /** @type {Index} */
     const index = { format: FORMAT, work, folder, variables: saved, needs: writer.needs() };
-    writeFileSync(join(this.#folder, INDEX), JSON.stringify(index));
+    writeFileSync(join(this.#stagingFolder, INDEX), JSON.stringify(index));
     return { ...skipped };
   }
 
@@ -105,10 +105,10 @@ class SavedVariables {
     /** @param {string} text */
     const relocate = (text) =>
       text.startsWith(index.work) && (text[index.work.length] ?? "/") === "/"
-        ? this.#work + text.slice(index.work.length)
+        ? this.#workFolder + text.slice(index.work.length)
         : text;
-    const finder = new Finder(this.#work, bindings, relocate);
-    const reader = new Reader(this.#folder, index.needs, finder, this.#functions, relocate);
+    const finder = new Finder(this.#workFolder, bindings, relocate);
+    const reader = new Reader(this.#stagingFolder, index.needs, finder, this.#functions, relocate);
     const wanted = only && new Set(Object.values(only));
     const waiting = index.variables
       .filter(({ name }) => (wanted?.has(name) ?? true) && variables.find(name) === undefined)
@@ -148,7 +148,7 @@ class SavedVariables {
   #readIndex() {
     let index;
     try {
-      index = JSON.parse(readFileSync(join(this.#folder, INDEX), "utf8"));
+      index = JSON.parse(readFileSync(join(this.#stagingFolder, INDEX), "utf8"));
     } catch {
       throw new Error(DAMAGED);
     }

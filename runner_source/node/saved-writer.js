@@ -8,14 +8,14 @@ const { dataClasses, types } = require("./realm.js");
 const { Flag, Refusal } = require("./saved-format.js");
 const { FUNCTION_PROTOTYPES } = require("./saved-functions.js");
 const { DATA_PROTOTYPES } = require("./saved-known.js");
-const { Dissector, flagsOf, propertyOf } = require("./saved-parts.js");
+const { Disassembler, flagsOf, knownBy, propertyOf } = require("./saved-parts.js");
 
 // eslint-disable-next-line no-redeclare -- in this realm, each use of a global is a slow call
 const { Array, JSON, Math, Number, Object } = globalThis;
 const { apply, get, getPrototypeOf, isExtensible } = Reflect;
 const ProgramBuffer = dataClasses.get("Buffer");
 const { base64Slice } = ProgramBuffer.prototype;
-const TOKENS_A_LINE = 4096;
+const TOKENS_PER_LINE = 4096;
 /** A collection of this many has a table of its own. */
 const LARGE_COLLECTION = 10_000;
 /** A text this long is written only once, however many hold it. */
@@ -26,7 +26,8 @@ const OWN_FILE_LENGTH = 64 * 1024;
 const POOL_BYTES = ProgramBuffer.poolSize;
 /** Each takes long to examine and to compile, so a variable with more would hold up the others. */
 const MAX_FUNCTIONS = 1000;
-const TABLES_A_NUMBER = 2 ** 24;
+/** A value's place is `record * MAX_TABLES + table`. */
+const MAX_TABLES = 2 ** 24;
 /** Their contents are JSON primitives, to be written as they are. */
 const LITERAL_KINDS = new Set(["bytes", "function", "known", "regexp", "text"]);
 const WELL_KNOWN_SYMBOLS = new Map(
@@ -40,7 +41,7 @@ const WELL_KNOWN_SYMBOLS = new Map(
  */
 
 class Table {
-  /** @type {unknown[]} What its records are of, including those that are not written yet. */
+  /** @type {unknown[]} The value of each record, including those that are not written yet. */
   values = [];
   /** @type {Map<Table, number>} */
   needs = new Map();
@@ -65,7 +66,7 @@ class Table {
 class Writer {
   #folder;
   #known;
-  #dissector;
+  #disassembler;
   #symbols;
   /** @type {Table[]} */
   #tables = [];
@@ -83,7 +84,7 @@ class Writer {
   constructor(folder, known, functions, variables) {
     this.#folder = folder;
     this.#known = known;
-    this.#dissector = new Dissector(known, functions);
+    this.#disassembler = new Disassembler(known, functions);
     this.#symbols = new Set(
       variables.map(({ value }) => value).filter((it) => typeof it === "symbol"),
     );
@@ -113,9 +114,9 @@ class Writer {
   }
 
   needs() {
-    const needy = this.#tables.filter(({ needs }) => needs.size > 0);
+    const withNeeds = this.#tables.filter(({ needs }) => needs.size > 0);
     return Object.fromEntries(
-      needy.map(({ name, needs }) => [name, [...needs.keys()].map((other) => other.name)]),
+      withNeeds.map(({ name, needs }) => [name, [...needs.keys()].map((other) => other.name)]),
     );
   }
 
@@ -165,11 +166,11 @@ class Writer {
     let place = this.#places.get(value);
     if (place === undefined) {
       const home = table.values.length > 0 && isLarge(value) ? this.#newTable() : table;
-      place = (home.values.push(value) - 1) * TABLES_A_NUMBER + home.number;
+      place = (home.values.push(value) - 1) * MAX_TABLES + home.number;
       this.#places.set(value, place);
     }
-    const record = Math.floor(place / TABLES_A_NUMBER);
-    const home = this.#tables[place % TABLES_A_NUMBER];
+    const record = Math.floor(place / MAX_TABLES);
+    const home = this.#tables[place % MAX_TABLES];
     if (home === table) return [record];
     if (!table.needs.has(home)) table.needs.set(home, table.needs.size);
     return [record, table.needs.get(home)];
@@ -200,8 +201,8 @@ class Writer {
       const properties = keys?.map((key) => propertyOf(holder, key)) ?? [];
       const hasPrototype = keys !== undefined && !isPlainFunction(parts, holder);
       const prototype = hasPrototype ? getPrototypeOf(holder) : undefined;
-      const isOpen = keys === undefined || isExtensible(holder);
-      this.#putShape([kind, prototype, isOpen, keys ?? [], properties.map(flagsOf)], table);
+      const canExtend = keys === undefined || isExtensible(holder);
+      this.#putShape([kind, prototype, canExtend, keys ?? [], properties.map(flagsOf)], table);
       this.#put(contents.length, table);
       if (kind === "view") this.#putView(holder, contents, table);
       else if (LITERAL_KINDS.has(kind)) for (const content of contents) this.#put(content, table);
@@ -224,9 +225,9 @@ class Writer {
     if (table.latest !== null && isSame(shape, table.latest.shape)) {
       return this.#put(table.latest.number, table);
     }
-    const [kind, prototype, isOpen, keys, flags] = shape;
+    const [kind, prototype, canExtend, keys, flags] = shape;
     const keyTokens = keys.map((key) => this.#tokenFor(key, table));
-    const written = [kind, this.#tokenFor(prototype, table), isOpen, keyTokens, flags];
+    const written = [kind, this.#tokenFor(prototype, table), canExtend, keyTokens, flags];
     const text = JSON.stringify(written);
     const known = table.shapes.get(text);
     this.#put(known ?? written, table);
@@ -251,12 +252,12 @@ class Writer {
     }
     if (typeof value === "symbol") {
       const path = this.#known.pathOf(value);
-      if (path !== undefined) return { kind: "known", contents: [JSON.stringify(path)] };
+      if (path !== undefined) return knownBy(path);
       // Any other may be a package's own, and a copy would mean nothing to the package.
       if (this.#symbols.has(value)) return { kind: "symbol", contents: [value.description] };
       throw new Refusal(`${String(value)}, a symbol that no variable names`);
     }
-    const parts = this.#dissector.partsOf(value);
+    const parts = this.#disassembler.partsOf(value);
     const { kind, contents } = parts;
     if (kind === "function" && ++this.#variable.functions > MAX_FUNCTIONS) {
       throw new Refusal(`over ${MAX_FUNCTIONS} functions`);
@@ -299,7 +300,7 @@ class Writer {
    * @param {Table} table
    */
   #put(token, table) {
-    if (table.line.push(token) >= TOKENS_A_LINE) this.#endLine(table);
+    if (table.line.push(token) >= TOKENS_PER_LINE) this.#endLine(table);
   }
 
   /** @param {Table} table */

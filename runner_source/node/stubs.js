@@ -38,7 +38,7 @@ class Stubs {
   #globals = new Map();
   /** @type {WeakMap<object, string[]>} The name of each stub, and then that of its member. */
   #paths = new WeakMap();
-  /** @type {InstanceType<typeof import("./json-text.js").JsonTextWatch> | null} */
+  /** @type {InstanceType<typeof import("./json-text.js").JsonTextDetector> | null} */
   #jsonText = null;
 
   /** @param {InstanceType<typeof import("./link.js").Link>} link */
@@ -66,7 +66,7 @@ class Stubs {
       const { name, members, error_class: className } = binding;
       names.set(name, members === null ? this.#stub(binding, null) : this.#namespace(binding));
       if (binding.open)
-        this.#jsonText ??= new (require("./json-text.js").JsonTextWatch)(this.#link);
+        this.#jsonText ??= new (require("./json-text.js").JsonTextDetector)(this.#link);
       if (className !== null) names.set(className, this.#errorClass(className));
     }
     for (const [name, value] of names) this.#paths.set(/** @type {object} */ (value), [name]);

@@ -33,7 +33,7 @@ net.Socket.prototype.connect = function connect(...given) {
 };
 
 /**
- * Keeps the news that it has connected from the socket's listeners, until there is a tunnel.
+ * Holds back the socket's `connect` and `ready` events until the proxy has opened a tunnel.
  * @param {any} socket
  * @param {string} authority
  */
@@ -42,7 +42,7 @@ function openTunnel(socket, authority) {
   socket.emit = (/** @type {string} */ event, /** @type {unknown[]} */ ...details) => {
     if (event === "connect") {
       socket.connecting = true; // so that reading, writing and TLS all wait
-      look(`CONNECT ${authority} HTTP/1.0\r\n\r\n`, 1);
+      pollForReply(`CONNECT ${authority} HTTP/1.0\r\n\r\n`, 1);
     }
     if (event === "close") socket.emit = emit;
     return event === "connect" || event === "ready" || emit.call(socket, event, ...details);
@@ -51,11 +51,11 @@ function openTunnel(socket, authority) {
   let reply = "";
   /**
    * The socket's own reading would take what follows the reply too, and might hand it all to TLS.
-   * So the descriptor is read directly, a byte at a time, and nothing says when it has more.
-   * @param {string} request
+   * So the descriptor is polled directly, and read a byte at a time.
+   * @param {string} request It is written first, unless it is empty.
    * @param {number} pauseMs
    */
-  function look(request, pauseMs) {
+  function pollForReply(request, pauseMs) {
     if (socket.destroyed) return;
     try {
       if (request) fs.writeSync(socket._handle.fd, request);
@@ -65,7 +65,7 @@ function openTunnel(socket, authority) {
       }
     } catch (/** @type {any} */ error) {
       if (error.code !== "EAGAIN") return void socket.destroy(error);
-      return void setTimeout(look, pauseMs, "", Math.min(pauseMs + 1, LONGEST_PAUSE_MS));
+      return void setTimeout(pollForReply, pauseMs, "", Math.min(pauseMs + 1, LONGEST_PAUSE_MS));
     }
     if (!isOpen(reply)) return void socket.destroy(failure(reply, authority));
     Object.assign(socket, { emit, connecting: false });

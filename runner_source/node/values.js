@@ -50,8 +50,8 @@ class Encoder {
   /** @param {Options} options */
   constructor({ strict = false, maxBytes = Infinity, convertsObjects = false, onNonFinite }) {
     this.strict = strict;
-    /** Spent as the walk goes, since shared parts can be vast written out. */
-    this.budget = maxBytes;
+    /** Checked during the walk, since a small value with shared parts can encode to a huge one. */
+    this.bytesLeft = maxBytes;
     this.convertsObjects = convertsObjects && !strict;
     this.onNonFinite = onNonFinite;
   }
@@ -93,7 +93,7 @@ class Encoder {
 
   /** @param {string} text */
   writeText(text) {
-    if (text.length > this.budget) throw new TooLargeError();
+    if (text.length > this.bytesLeft) throw new TooLargeError();
     const checked = this.wellFormed(text);
     if (text.length >= ATTACHED_TEXT_CHARS) return this.attach("$text", encodeText(checked));
     this.spend(text.length);
@@ -233,8 +233,8 @@ class Encoder {
 
   /** @param {number} bytes */
   spend(bytes) {
-    this.budget -= bytes;
-    if (this.budget < 0) throw new TooLargeError();
+    this.bytesLeft -= bytes;
+    if (this.bytesLeft < 0) throw new TooLargeError();
   }
 
   /** @param {string} type */
@@ -292,9 +292,7 @@ function restore(node, attachments) {
   }
   const pairs = Object.entries(node);
   const [tag, content] = pairs[0] ?? [];
-  if (tag === "$int") {
-    return content[0] === "-" ? -BigInt(`0x${content.slice(1)}`) : BigInt(`0x${content}`);
-  }
+  if (tag === "$int") return bigIntFromHex(content);
   if (tag === "$bytes" || tag === "$text") {
     const bytes = attachments.subarray(content[0], content[0] + content[1]);
     return tag === "$bytes" ? toBuffer(bytes) : decodeText(bytes);
@@ -312,7 +310,15 @@ function restore(node, attachments) {
   return object;
 }
 
-/** @param {any} value Not one that every object has been given, and not a `Map`'s. */
+/** @param {string} digits They may follow a minus sign, which `BigInt` takes only in decimal. */
+function bigIntFromHex(digits) {
+  return digits[0] === "-" ? -BigInt(`0x${digits.slice(1)}`) : BigInt(`0x${digits}`);
+}
+
+/**
+ * A `toJSON` that was added to `Object.prototype`, or to a `Map`, does not count.
+ * @param {any} value
+ */
 function hasToJson(value) {
   const { toJSON } = value;
   return typeof toJSON === "function" && toJSON !== objectPrototype.toJSON && !types.isMap(value);
@@ -363,6 +369,7 @@ module.exports = {
   TooLargeError,
   UnserializableError,
   UnsupportedTypeError,
+  bigIntFromHex,
   decodeValue,
   encodeValue,
 };

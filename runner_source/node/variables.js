@@ -10,7 +10,7 @@ const { builtInNames, globals, ownProperty } = require("./realm.js");
 const { defineProperty, deleteProperty, getOwnPropertyDescriptor } = Reflect;
 const { is } = Object;
 
-/** @type {Map<string, Set<(value: unknown) => void>>} Each local variable that has borne a name. */
+/** @type {Map<string, Set<(value: unknown) => void>>} By name, one for each local variable. */
 const setters = new Map();
 /** @type {Map<string, PropertyDescriptor | undefined>} What names were before `expect`. */
 const expected = new Map();
@@ -84,7 +84,7 @@ function begin(locals) {
 function share(locals, names = Object.keys(locals)) {
   for (const { name, value, get, set } of initialised(locals, names)) {
     assignLocals(name, value);
-    setters.set(name, (setters.get(name) ?? new Set()).add(set));
+    addSetter(name, set);
     defineAccessor(name, { get, set });
   }
 }
@@ -133,7 +133,7 @@ function declare(name, value, declaration) {
  * @param {(value: unknown) => void} set
  */
 function follow(name, set) {
-  setters.set(name, (setters.get(name) ?? new Set()).add(set));
+  addSetter(name, set);
   const variable = find(name);
   if (variable?.declaration === "let") declare(name, variable.value, "let");
   else if (variable !== undefined) set(variable.value);
@@ -230,6 +230,14 @@ function defineAccessor(name, { get, set }) {
   declared.add(name);
   getters.add(get);
   defineProperty(globals, name, { get, set: setAll, enumerable: true, configurable: true });
+}
+
+/**
+ * @param {string} name
+ * @param {(value: unknown) => void} set
+ */
+function addSetter(name, set) {
+  setters.set(name, (setters.get(name) ?? new Set()).add(set));
 }
 
 /**

@@ -5,11 +5,11 @@ const { mkdirSync, statSync } = require("node:fs");
 const { dirname, join } = require("node:path");
 const { clearTimeout, setImmediate, setTimeout } = require("node:timers");
 const { runInThisContext } = require("node:vm");
-const { Conclusion, NO_VALUE, exited, failure } = require("./conclusion.js");
+const { LastMessageBuilder, NO_VALUE, exited, failure } = require("./last-message.js");
 const { Display } = require("./display.js");
 const { describe } = require("./errors.js");
 const leftovers = require("./leftovers.js");
-const { Kind, Link, Say } = require("./link.js");
+const { Kind, Link, Control } = require("./link.js");
 const { PendingWork } = require("./pending.js");
 const { start } = require("./program.js");
 const { encodeText, globals, whenSettled } = require("./realm.js");
@@ -47,7 +47,7 @@ const variables = require("./variables.js");
  * @property {boolean} isOver Its own code has ended, and only pending work can be left.
  * @property {NodeJS.Timeout} [lingering] Goes off when that work has had its time.
  *
- * @typedef {import("./conclusion.js").LastMessage} LastMessage
+ * @typedef {import("./last-message.js").LastMessage} LastMessage
  */
 
 const { chdir, exit, nextTick, uptime } = process;
@@ -67,7 +67,7 @@ const DEFAULTS = {
   chore: null,
   only: null,
 };
-const REHEARSAL = {
+const WARM_UP_PROGRAM = {
   code: "",
   prelude: "",
   body: "return $runtime.last([1 + 1])",
@@ -83,20 +83,20 @@ const REHEARSAL = {
 class Worker {
   #link;
   #stubs;
-  #conclusion;
+  #lastMessages;
   #pending = new PendingWork();
-  #folder = process.cwd();
+  #workFolder = process.cwd();
   /** @type {Uint8Array[]} */
   #inputs = [];
   /** @type {Run | null} */
   #run = null;
-  /** @type {InstanceType<typeof import("./chores.js").Chores> | null} */
-  #chores = null;
+  /** @type {InstanceType<typeof import("./state-commands.js").StateCommands> | null} */
+  #stateCommands = null;
   #steps = 0;
-  #hearsInterrupts = false;
+  #handlesInterrupts = false;
   #hadStdin = false;
   #isBackground = false;
-  #warn;
+  #writeToStderr;
 
   /**
    * @param {number} data
@@ -111,8 +111,8 @@ class Worker {
     this.#stubs = new Stubs(this.#link);
     orderOutput(() => this.#run && this.#link.sync());
     const display = new Display(this.#link);
-    this.#conclusion = new Conclusion(this.#link, display);
-    this.#warn = process.stderr.write;
+    this.#lastMessages = new LastMessageBuilder(this.#link, display);
+    this.#writeToStderr = process.stderr.write;
     /** @param {unknown[]} shown */
     const show = (...shown) => {
       if (this.#run !== null) display.show(shown);
@@ -126,7 +126,7 @@ class Worker {
     process.on("exit", (status) => {
       if (!this.#endsByExiting) this.#finish(() => exited(status), { exiting: true });
     });
-    this.#rehearse(() => this.#link.connect(data, control));
+    this.#warmUp(() => this.#link.connect(data, control));
   }
 
   /** A script that has its process to itself ends as it would outside, and its status says how. */
@@ -136,15 +136,15 @@ class Worker {
 
   /**
    * Node compiles its own code, and ours, on first use, which is most of what a short program
-   * would take. So a spare runs one that nobody hears.
+   * would take. So a spare first runs a small one, before it is connected to the host.
    * @param {() => void} then
    */
-  #rehearse(then) {
-    this.#link.pretendToReceive(Kind.PROGRAM, values.encodeValue(REHEARSAL));
+  #warmUp(then) {
+    this.#link.pretendToReceive(Kind.PROGRAM, values.encodeValue(WARM_UP_PROGRAM));
     const end = () => {
       this.#run = null;
       this.#steps = 0;
-      this.#conclusion.sources.clear();
+      this.#lastMessages.sources.clear();
       then();
     };
     setImmediate(() => setImmediate(end)); // The run's own ending takes the first turn.
@@ -152,18 +152,21 @@ class Worker {
 
   /** @param {Program} program */
   #begin(program) {
-    if (program.in_session && !this.#hearsInterrupts) {
-      this.#hearsInterrupts = true;
+    if (program.in_session && !this.#handlesInterrupts) {
+      this.#handlesInterrupts = true;
       // A program that is amid file work would carry on in the next run, so it has not stopped.
-      process.on("SIGINT", () => this.#chores?.stop() || leftovers.hasFileWork() || this.#stop());
+      process.on(
+        "SIGINT",
+        () => this.#stateCommands?.stop() || leftovers.hasFileWork() || this.#stop(),
+      );
     }
-    if (program.chore !== null) return this.#doChore(program);
-    const { sources } = this.#conclusion;
+    if (program.chore !== null) return this.#runStateCommand(program);
+    const { sources } = this.#lastMessages;
     const number = ++this.#steps;
-    const filename = join(this.#folder, number === 1 ? "program.ts" : `program-${number}.ts`);
+    const filename = join(this.#workFolder, number === 1 ? "program.ts" : `program-${number}.ts`);
     sources.set(filename, program.code.split("\n"));
     if (number > 1) this.#leaveRemovedFolder();
-    this.#provide(program, filename);
+    this.#prepareGlobals(program, filename);
 
     /** @type {Run} */
     const run = { program, deadline: uptime() + program.wall_seconds, locals: {}, isOver: false };
@@ -171,15 +174,15 @@ class Worker {
     this.#isBackground = program.is_background;
     this.#link.expect(false);
     this.#pending.beginStep();
-    this.#link.say(Say.STARTED);
+    this.#link.say(Control.STARTED);
     /** @param {unknown} error */
     const onError = (error) => this.#run === run && this.#onThrown(run, error);
     try {
       if (program.prelude) {
         const options = { filename: "<runner>/prelude" };
-        const give = () => runInThisContext(`{${program.prelude}\n}`, options);
-        if (program.in_session) variables.provide(give);
-        else give();
+        const runPrelude = () => runInThisContext(`{${program.prelude}\n}`, options);
+        if (program.in_session) variables.provide(runPrelude);
+        else runPrelude();
       }
       const begin = () => start(program, filename);
       const { locals, finished, isReturned } = program.in_session
@@ -189,7 +192,7 @@ class Worker {
       /** @param {unknown} value */
       const onValue = (value) =>
         leftovers.afterFileWork(
-          () => this.#run === run && this.#conclude(run, value, isReturned()),
+          () => this.#run === run && this.#onCodeEnded(run, value, isReturned()),
         );
       whenSettled(finished, onValue, onError);
     } catch (error) {
@@ -198,19 +201,25 @@ class Worker {
   }
 
   /** @param {Program} program */
-  #doChore(program) {
-    const { Chores } = require("./chores.js");
-    const { sources } = this.#conclusion;
-    this.#chores ??= new Chores(this.#link, this.#stubs, this.#pending, this.#folder, sources);
-    this.#chores.begin(program, this.#takeInputs(program));
+  #runStateCommand(program) {
+    const { StateCommands } = require("./state-commands.js");
+    const { sources } = this.#lastMessages;
+    this.#stateCommands ??= new StateCommands(
+      this.#link,
+      this.#stubs,
+      this.#pending,
+      this.#workFolder,
+      sources,
+    );
+    this.#stateCommands.begin(program, this.#takeInputs(program));
   }
 
   /** Nothing can be done in a folder that a step has removed, even if it is made again. */
   #leaveRemovedFolder() {
     try {
       if (statSync(".").nlink > 0) return;
-      mkdirSync(this.#folder, { recursive: true });
-      chdir(this.#folder);
+      mkdirSync(this.#workFolder, { recursive: true });
+      chdir(this.#workFolder);
     } catch {
       // The program will meet the same error, and can say what it was doing.
     }
@@ -221,10 +230,10 @@ class Worker {
    * @param {Program} program
    * @param {string} filename
    */
-  #provide(program, filename) {
+  #prepareGlobals(program, filename) {
     process.argv = globals.Array.of(process.execPath, filename, ...Object.values(program.args));
     if (this.#hadStdin || program.stdin !== null)
-      replaceStdin(program.stdin, dirname(this.#folder));
+      replaceStdin(program.stdin, dirname(this.#workFolder));
     this.#hadStdin = program.stdin !== null;
     for (const [name, value] of this.#takeInputs(program)) variables.declare(name, value, "input");
     for (const [name, value] of this.#stubs.begin(program)) variables.setGlobal(name, value);
@@ -241,13 +250,14 @@ class Worker {
   }
 
   /**
+   * The program's own code has ended. The run ends now, or once its pending work has had its time.
    * @param {Run} run
    * @param {unknown} value
    * @param {boolean} isReturned
    */
-  #conclude(run, value, isReturned) {
+  #onCodeEnded(run, value, isReturned) {
     const { program } = run;
-    const message = this.#conclusion.ofValue(value, program, isReturned);
+    const message = this.#lastMessages.ofValue(value, program, isReturned);
     if (program.in_session && program.mode !== "script") variables.keepAsLastValue(value);
     run.isOver = true;
     if (message !== NO_VALUE || (program.is_background && program.mode !== "script")) {
@@ -258,7 +268,10 @@ class Worker {
     if (program.mode !== "script") this.#linger(run);
   }
 
-  /** @param {Run} run */
+  /**
+   * Waits for pending work, for `linger_seconds` at most.
+   * @param {Run} run
+   */
   #linger(run) {
     const leftSeconds = run.deadline - ENDING_SECONDS - uptime();
     const seconds = Math.max(0, Math.min(run.program.linger_seconds, leftSeconds));
@@ -271,6 +284,7 @@ class Worker {
     run.lingering.unref();
   }
 
+  /** Node's event loop has run dry. */
   #onNothingLeft() {
     if (!this.#run?.isOver) {
       const message = "the program awaits a promise that nothing is left to settle";
@@ -287,7 +301,7 @@ class Worker {
    */
   #onThrown(run, error) {
     if (!this.#isHandled("uncaughtException")) return this.#fail(error);
-    this.#conclude(run, undefined, false);
+    this.#onCodeEnded(run, undefined, false);
     process.emit("uncaughtException", /** @type {Error} */ (error));
   }
 
@@ -297,14 +311,17 @@ class Worker {
    */
   #onUncaught(error, event) {
     if (this.#isBackground && (this.#run === null || leftovers.isStale())) {
-      this.#warn(describe(error, this.#conclusion.sources).traceback);
+      this.#writeToStderr(describe(error, this.#lastMessages.sources).traceback);
     }
     if (leftovers.isStale() || this.#isHandled(event)) return;
     if (!this.#isHandled("uncaughtException")) return this.#fail(error);
     process.emit("uncaughtException", /** @type {Error} */ (error));
   }
 
-  /** @param {string} event */
+  /**
+   * Whether a script has a listener of its own for it, besides ours.
+   * @param {string} event
+   */
   #isHandled(event) {
     return this.#run?.program.mode === "script" && process.listenerCount(event) > 1;
   }
@@ -318,14 +335,14 @@ class Worker {
   /** @param {unknown} error */
   #fail(error) {
     const exiting = this.#endsByExiting;
-    this.#finish(() => this.#conclusion.ofError(error), { exiting });
+    this.#finish(() => this.#lastMessages.ofError(error), { exiting });
     if (exiting) exit(1);
   }
 
   /**
    * @param {() => LastMessage} lastMessage
-   * @param {{exiting?: boolean, when?: string | null}} how `when` is for the note on pending
-   *   work. Null means that there is known to be none.
+   * @param {{exiting?: boolean, when?: string | null}} options `when` completes the note "This
+   *   work was unfinished when...". It is null if no work can be pending.
    */
   #finish(lastMessage, { exiting = false, when = "the program ended" } = {}) {
     const run = this.#run;
@@ -342,7 +359,7 @@ class Worker {
     this.#link.send(kind, body);
     if (!exiting) {
       this.#link.expect(true);
-      this.#link.say(Say.DONE);
+      this.#link.say(Control.DONE);
     }
   }
 
@@ -353,12 +370,12 @@ class Worker {
   #notePendingWork(run, when) {
     const { waitingCalls } = this.#stubs;
     const work = this.#pending.describe(waitingCalls);
-    const fate = run.program.in_session
+    const outcome = run.program.in_session
       ? "I/O is paused until the next run, and the rest was cut off"
       : "It was cut off; await it, or clear it";
-    if (work) this.#link.note(`This work was unfinished when ${when}: ${work}. ${fate}.`);
+    if (work) this.#link.note(`This work was unfinished when ${when}: ${work}. ${outcome}.`);
     if (waitingCalls > 0 && run.isOver) {
-      this.#warn("Warning: the program ended without awaiting some calls to the host.\n");
+      this.#writeToStderr("Warning: the program ended without awaiting some calls to the host.\n");
     }
   }
 }

@@ -16,7 +16,7 @@ const values = require("./values.js");
 /** @type {LastMessage} */
 const NO_VALUE = [Kind.RESULT, []];
 
-class Conclusion {
+class LastMessageBuilder {
   #link;
   #display;
   #print = process.stdout.write;
@@ -41,7 +41,8 @@ class Conclusion {
   ofValue(value, program, isReturned) {
     if (value === undefined || program.mode === "script") return NO_VALUE;
     try {
-      if (isReturned || program.mode === "function") return this.#give(value, program, isReturned);
+      if (isReturned || program.mode === "function")
+        return this.#encodeResult(value, program, isReturned);
       if (!isWorkInProgress(value)) this.#display.showResult(value);
       return NO_VALUE;
     } catch (error) {
@@ -64,7 +65,7 @@ class Conclusion {
    * @param {boolean} isReturned
    * @returns {LastMessage}
    */
-  #give(value, { mode, strict, output_bytes: maxBytes }, isReturned) {
+  #encodeResult(value, { mode, strict, output_bytes: maxBytes }, isReturned) {
     if (value === null) return NO_VALUE;
     let hasLostNumbers = false;
     const onNonFinite = mode === "notebook" && !strict ? () => (hasLostNumbers = true) : undefined;
@@ -87,7 +88,7 @@ class Conclusion {
   }
 
   /**
-   * What becomes of a last expression that is not data, in the default mode.
+   * In the default mode, a last expression that is not data is printed instead of returned.
    * @param {unknown} value
    */
   #printInstead(value) {
@@ -127,4 +128,4 @@ function failure(fields) {
   return [Kind.FAILURE, values.encodeValue(fields)];
 }
 
-module.exports = { Conclusion, NO_VALUE, exited, failure };
+module.exports = { LastMessageBuilder, NO_VALUE, exited, failure };

@@ -1,14 +1,15 @@
-// Does what the host asks for between a session's steps: `save`, `restore` and `report`.
+// Runs the commands that the host sends between a session's steps: `save`, `restore` and `report`.
 //
-// A chore is no step: it leaves `_`, the step numbers, stdin and pending work as they are. This
-// module, and those whose names start with `saved-`, are compiled only when the first chore comes.
+// A command comes as a program with its `chore` field set. Unlike a step, it leaves `_`, the step
+// numbers, stdin and pending work as they are. This module, and those whose names start with
+// `saved-`, are compiled only when the first command comes.
 "use strict";
 
 const { dirname, join } = require("node:path");
 const { Script, createContext } = require("node:vm");
-const { failure } = require("./conclusion.js");
+const { failure } = require("./last-message.js");
 const leftovers = require("./leftovers.js");
-const { Kind, Say } = require("./link.js");
+const { Kind, Control } = require("./link.js");
 const { SavedVariables } = require("./saved-variables.js");
 const { encodeValue } = require("./values.js");
 const variables = require("./variables.js");
@@ -20,7 +21,7 @@ const workContext = createContext();
 
 /** @typedef {import("./worker.js").Program} Program */
 
-class Chores {
+class StateCommands {
   #link;
   #stubs;
   #pending;
@@ -32,14 +33,15 @@ class Chores {
    * @param {InstanceType<typeof import("./link.js").Link>} link
    * @param {InstanceType<typeof import("./stubs.js").Stubs>} stubs
    * @param {InstanceType<typeof import("./pending.js").PendingWork>} pending
-   * @param {string} work The working folder.
+   * @param {string} workFolder
    * @param {Map<string, string[]>} sources The lines that tracebacks show, by file name.
    */
-  constructor(link, stubs, pending, work, sources) {
+  constructor(link, stubs, pending, workFolder, sources) {
     this.#link = link;
     this.#stubs = stubs;
     this.#pending = pending;
-    this.#saved = new SavedVariables(join(dirname(work), STAGING_FOLDER), work, stubs, sources);
+    const stagingFolder = join(dirname(workFolder), STAGING_FOLDER);
+    this.#saved = new SavedVariables(stagingFolder, workFolder, stubs, sources);
   }
 
   /**
@@ -48,7 +50,7 @@ class Chores {
    */
   begin(program, inputs) {
     this.#current = program;
-    this.#link.say(Say.STARTED);
+    this.#link.say(Control.STARTED);
     this.#carryOut(program, inputs).then(
       (value) => this.#finish(program, [Kind.RESULT, encodeValue(value)]),
       (error) =>
@@ -56,7 +58,7 @@ class Chores {
     );
   }
 
-  /** Gives up a chore that is waiting for a module. Returns false if there is none. */
+  /** Gives up a command that is waiting for a module. Returns false if there is none. */
   stop() {
     if (this.#current === null) return false;
     this.#finish(this.#current, failure({ kind: "exception", message: "it was interrupted" }));
@@ -89,14 +91,14 @@ class Chores {
 
   /**
    * @param {Program} program
-   * @param {import("./conclusion.js").LastMessage} message
+   * @param {import("./last-message.js").LastMessage} message
    */
   #finish(program, [kind, body]) {
     if (this.#current !== program) return;
     this.#current = null;
     if (program.chore === "restore" && !program.is_background) leftovers.clearTimers();
     this.#link.send(kind, body);
-    this.#link.say(Say.DONE);
+    this.#link.say(Control.DONE);
   }
 }
 
@@ -116,4 +118,4 @@ function untilInterrupted(work) {
   }
 }
 
-module.exports = { Chores };
+module.exports = { StateCommands };
