@@ -26,7 +26,9 @@ _PLOTLY_FIGURE = ("plotly.basedatatypes", "BaseFigure")
 
 def shows_itself(value: object, note: Note) -> bool:
     """Call its `_ipython_display_`, which takes the place of all its forms if it succeeds."""
-    if not _is(value, *_PLOTLY_FIGURE) and (show := _own_method(value, "_ipython_display_")):
+    if not _is_instance(value, *_PLOTLY_FIGURE) and (
+        show := _own_method(value, "_ipython_display_")
+    ):
         with noting_failure(value, "_ipython_display_", note):
             show()
             return True
@@ -35,23 +37,28 @@ def shows_itself(value: object, note: Note) -> bool:
 
 def forms_of(value: Any, note: Note) -> dict[str, Any]:
     """Its own forms, by MIME type. A method that raises costs only its own form."""
-    if _is(value, "matplotlib.figure", "Figure"):
+    if _is_instance(value, "matplotlib.figure", "Figure"):
         return _forms_of_figure(value)
-    if _is(value, *_PLOTLY_FIGURE):
+    if _is_instance(value, *_PLOTLY_FIGURE):
         return forms_of_plot(value)
     forms: dict[str, Any] = {}
     with table_settings():
         with noting_failure(value, "_repr_mimebundle_", note):
-            forms.update(_ask(value, "_repr_mimebundle_", include=None, exclude=None) or {})
+            forms.update(
+                _call_repr_method(value, "_repr_mimebundle_", include=None, exclude=None) or {}
+            )
         for mime_type, method in METHODS_BY_MIME_TYPE.items():
             with noting_failure(value, method, note):
-                if mime_type not in forms and (content := _ask(value, method)) is not None:
+                if (
+                    mime_type not in forms
+                    and (content := _call_repr_method(value, method)) is not None
+                ):
                     is_json_text = is_json_type(mime_type) and isinstance(content, str)
                     forms[mime_type] = json.loads(content) if is_json_text else content
-    if _is(value, "PIL.Image", "Image"):
+    if _is_instance(value, "PIL.Image", "Image"):
         if "image/png" not in forms:
             with noting_failure(value, "convert", note):
-                forms["image/png"] = _in_a_mode_of_png(value)._repr_png_()
+                forms["image/png"] = _converted_for_png(value)._repr_png_()
     elif PLAIN_TEXT not in forms and has_pretty_form(value):
         with noting_failure(value, "_repr_pretty_", note):
             forms[PLAIN_TEXT] = pretty_text(value)
@@ -96,7 +103,7 @@ def _forms_of_figure(figure: Any) -> dict[str, Any]:
     return {"image/png": png.getvalue()}
 
 
-def _in_a_mode_of_png(picture: Any) -> Any:
+def _converted_for_png(picture: Any) -> Any:
     if picture.mode[0] not in "FI":
         return picture.convert("LA" if picture.mode == "La" else "RGBA")
     # These hold numbers of any size. Merely clipped to a byte, most would be all black or white.
@@ -119,7 +126,7 @@ def _as_part(mime_type: str, content: object) -> str | bytes:
     return content if isinstance(content, str) else str(content, "utf-8")
 
 
-def _ask(value: object, name: str, **arguments: object) -> Any:
+def _call_repr_method(value: object, name: str, **arguments: object) -> Any:
     answer = method(**arguments) if (method := _own_method(value, name)) else None
     has_metadata = isinstance(answer, tuple) and len(answer) == 2
     return answer[0] if has_metadata else answer  # type: ignore[index]
@@ -136,6 +143,6 @@ def _own_method(value: object, name: str) -> Callable[..., Any] | None:
     return method if callable(method) else None
 
 
-def _is(value: object, module_name: str, class_name: str) -> bool:
+def _is_instance(value: object, module_name: str, class_name: str) -> bool:
     """`isinstance` would believe a mock."""
     return issubclass(type(value), getattr(sys.modules.get(module_name), class_name, ()))

@@ -10,7 +10,7 @@ MAGICS = "__magics__"
 
 _LINE_MAGICS = ("matplotlib", "time", "timeit", "cd", "env")
 _CELL_MAGICS = {"bash": "bash", "sh": "bash", "timeit": "timeit", "writefile": "writefile"}
-_INSTEAD = {
+_ADVICE = {
     "pip conda uv mamba": "import a package that the sandbox already has",
     "load_ext reload_ext autoreload config precision xmode pylab": "leave it out",
     "ls cat cp mv rm mkdir rmdir pwd": "write `!{name}`",
@@ -104,7 +104,7 @@ def _unsupported(escape: str, name: str, source: str, offset: int) -> SyntaxErro
     if escape == "%%" and (name == "time" or name in _CELL_MAGICS):
         problem = f"`%%{name}` must be the program's first line; run it as a program of its own"
         return _error(problem, source, offset)
-    advice = next((text for names, text in _INSTEAD.items() if name in names.split()), None)
+    advice = next((text for names, text in _ADVICE.items() if name in names.split()), None)
     advice = advice.format(name=name) if advice else "write it as plain Python, or as `!command`"
     return _error(f"the magic `{escape}{name:.40}` is not supported; {advice}", source, offset)
 

@@ -54,7 +54,7 @@ def table_settings(*, is_thorough: bool = False) -> Iterator[None]:
 
 
 def _pieces(value: Any, enclosing: set[int]) -> Iterator[str]:
-    """A small structure that shares its parts can be vast written out, so it comes in pieces."""
+    """Yield the text lazily, since a small structure with shared parts can have a huge one."""
     kind = type(value)
     if kind not in _BRACKETS or not value:
         text = repr(value)

@@ -13,7 +13,7 @@ from runner_source import linux
 from runner_source.confinement import mounts
 
 _NAME = "redirect.so"
-_SWITCH = "tmp_redirect_read_variables"
+_TURN_ON_FUNCTION = "tmp_redirect_read_variables"
 _MAX_VARIABLE_BYTES = 100_000
 
 
@@ -43,7 +43,7 @@ def restart_with_it_if_needed(sandbox_folder: str) -> None:
 
 
 def is_loaded() -> bool:
-    return linux.has_function(_SWITCH)
+    return linux.has_function(_TURN_ON_FUNCTION)
 
 
 def exceptions_for(paths: Iterable[str]) -> str | None:
@@ -69,7 +69,7 @@ def turn_on(sandbox_folder: str, run_folder: str, exceptions: str) -> None:
     os.environ.update(TMP_REDIRECT_TO=run_folder, TMP_REDIRECT_EXCEPT=exceptions)
     # A program built with AddressSanitizer would refuse to start behind a preloaded library.
     os.environ.setdefault("ASAN_OPTIONS", "verify_asan_link_order=0")
-    linux.call(_SWITCH)
+    linux.call(_TURN_ON_FUNCTION)
 
 
 def variables() -> dict[str, str]:

@@ -24,11 +24,11 @@ _RECENT_NANOSECONDS = 20 * 10**6  # File times tick slowly, so a write this soon
 _OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 Digests = dict[tuple[int, ...], Sequence[str]]
-"""The contents of large files, by a version that changes whenever the file does."""
+"""The digests of large files' pieces, by a version that changes whenever the file does."""
 
 
-class Room:
-    """What a folder may hold. Saving counts as restoring does, so what is saved will fit."""
+class ByteBudget:
+    """The bytes that a folder may hold. Saving counts as restoring does, so a save will fit."""
 
     def __init__(self, size_bytes: int, limit_name: str) -> None:
         self._left_bytes = size_bytes
@@ -41,7 +41,9 @@ class Room:
             raise OSError(errno.EFBIG, f"it does not fit in {self._limit_name}; {advice}")
 
 
-class Found(NamedTuple):
+class OpenEntry(NamedTuple):
+    """An entry of the folder that is being read, with its file open if it has one."""
+
     entry: Entry
     """It has no data or contents yet."""
     file: int = -1
@@ -52,15 +54,15 @@ class Found(NamedTuple):
 class FolderReader:
     """`aliases` are the absolute paths by which programs know the working folder."""
 
-    def __init__(self, aliases: Sequence[str], room: Room, *, keeps_times: bool) -> None:
+    def __init__(self, aliases: Sequence[str], budget: ByteBudget, *, keeps_times: bool) -> None:
         self.skipped = SkippedFiles(most=_MAX_SKIPPED)
         self._aliases = aliases
-        self._room = room
+        self._budget = budget
         self._keeps_times = keeps_times
         self._entries = 0
         self._first_names: dict[int, str] = {}  # by inode
 
-    def entries(self, folder: int, prefix: str = "") -> Generator[Found, None, None]:
+    def entries(self, folder: int, prefix: str = "") -> Generator[OpenEntry, None, None]:
         with os.scandir(folder) as listed:
             names = sorted(entry.name for entry in islice(listed, MAX_GIVEN_FILES + 1))
         if (entries := self._entries + len(names)) > MAX_GIVEN_FILES:
@@ -74,32 +76,31 @@ class FolderReader:
             except PermissionError as error:
                 self.skipped.add(prefix + name, f"it could not be read: {error.strerror}")
 
-    def _read(self, folder: int, name: str, path: str) -> Iterator[Found]:
+    def _read(self, folder: int, name: str, path: str) -> Iterator[OpenEntry]:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         mode = status.st_mode & 0o777
         first_name = self._first_names.get(status.st_ino)
-        self._room.take(status.st_size if stat.S_ISREG(status.st_mode) and not first_name else 0)
+        self._budget.take(status.st_size if stat.S_ISREG(status.st_mode) and not first_name else 0)
         if first_name is not None:
-            yield Found(Entry(path, "hard-link", target=first_name))
+            yield OpenEntry(Entry(path, "hard-link", target=first_name))
         elif stat.S_ISLNK(status.st_mode):
-            yield Found(self._link(path, os.readlink(name, dir_fd=folder)))
+            yield OpenEntry(self._link(path, os.readlink(name, dir_fd=folder)))
         elif not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
             self.skipped.add(path, "it is a pipe, a socket or a device")
         elif path.count("/") >= _MAX_DEPTH:
             self.skipped.add(path, f"it is over {_MAX_DEPTH} folders deep")
         else:
-            opened = _open(
-                name, folder, OPEN_FOLDER if stat.S_ISDIR(status.st_mode) else _OPEN_FILE
-            )
+            flags = OPEN_FOLDER if stat.S_ISDIR(status.st_mode) else _OPEN_FILE
+            opened = _open(name, folder, flags)
             try:
                 if stat.S_ISDIR((status := os.fstat(opened)).st_mode):
-                    yield Found(Entry(path, "folder", mode))
+                    yield OpenEntry(Entry(path, "folder", mode))
                     yield from self.entries(opened, f"{path}/")
                 elif stat.S_ISREG(status.st_mode):
                     if status.st_nlink > 1:
                         self._first_names[status.st_ino] = path
                     modified_ns = status.st_mtime_ns if self._keeps_times else 0
-                    yield Found(Entry(path, "file", mode, modified_ns), opened, status)
+                    yield OpenEntry(Entry(path, "file", mode, modified_ns), opened, status)
             finally:
                 os.close(opened)
 
@@ -124,7 +125,7 @@ class Packer:
         self._earlier = earlier
         self._mapped = mapped
 
-    def records(self, entries: Iterator[Found]) -> Iterator[bytes]:
+    def records(self, entries: Iterator[OpenEntry]) -> Iterator[bytes]:
         listings = archive.ListingWriter()
         for entry, file, status in entries:
             if status is not None and status.st_size <= archive.SMALL_FILE_BYTES:
@@ -138,8 +139,8 @@ class Packer:
 
     def _contents(self, file: int, status: os.stat_result) -> Generator[bytes, None, list[str]]:
         version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        is_settled = time.time_ns() - status.st_ctime_ns > _RECENT_NANOSECONDS
-        is_trusted = is_settled and status.st_ino not in self._mapped
+        is_old_enough = time.time_ns() - status.st_ctime_ns > _RECENT_NANOSECONDS
+        is_trusted = is_old_enough and status.st_ino not in self._mapped
         digests = list(self._earlier.get(version, ()))
         if is_trusted and digests and self._known.issuperset(digests):
             yield b"".join(archive.encode_piece(Record.CONTENT, digest) for digest in digests)

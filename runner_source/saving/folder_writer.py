@@ -10,38 +10,38 @@ import os
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO
 
 from remote_runtime.protocol import archive
 from remote_runtime.protocol.archive import Entry
 from runner_source import walk
 from runner_source.saving import DAMAGED
-from runner_source.saving.folder_reader import Found, Room
+from runner_source.saving.folder_reader import ByteBudget, OpenEntry
 from runner_source.supervisor import paths
 
 
 class FolderWriter:
-    """`alias` is the working folder's path as programs see it. `on_made` hears of each file."""
+    """`alias` is the working folder's path as programs see it. `on_made` gets each new file."""
 
     def __init__(
         self,
         path: str,
         alias: str,
         only: Container[str] | None,
-        room: Room,
+        budget: ByteBudget,
         on_made: Callable[[walk.Entry], object],
     ) -> None:
         self.failed: dict[str, str] = {}
         self._path = path
         self._alias = alias
         self._only = only
-        self._room = room
+        self._budget = budget
         self._on_made = on_made
         self._unfinished: dict[str, Entry] = {}
         self._hard_links: list[Entry] = []
-        self._missing: Counter[str] = Counter()
-        self._places: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+        self._missing_pieces: Counter[str] = Counter()
+        self._waiting_by_digest: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
         """By digest, the files that are waiting for a piece, with its offset in each."""
 
     def add_listing(self, listing: bytes) -> None:
@@ -50,31 +50,31 @@ class FolderWriter:
         except ValueError as error:
             raise OSError(errno.EINVAL, str(error)) from None
         for entry in entries:
-            self._room.take(len(entry.data) + archive.CONTENT_BYTES * len(entry.contents[1:]))
-            with self._attempt(entry):
+            self._budget.take(len(entry.data) + archive.CONTENT_BYTES * len(entry.contents[1:]))
+            with self._recording_failure(entry):
                 for file in self._create(entry):
                     file.write(entry.data)
 
     def add_content(self, digest: str, piece: bytes) -> None:
-        for name, offset in self._places.pop(digest, ()):
+        for name, offset in self._waiting_by_digest.pop(digest, ()):
             entry = self._unfinished[name]
-            with self._attempt(entry), self._find(name) as place:
+            with self._recording_failure(entry), self._find(name) as place:
                 opened = os.open(place.name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=place.folder)
                 with open(opened, "wb") as file:
                     file.seek(offset)
                     file.write(piece[: archive.CONTENT_BYTES])
-                    self._missing[name] -= 1
-                    if not self._missing[name]:
+                    self._missing_pieces[name] -= 1
+                    if not self._missing_pieces[name]:
                         self._complete(self._unfinished.pop(name), file, place)
 
-    def copy(self, found: Found) -> None:
+    def copy(self, source: OpenEntry) -> None:
         """Add an entry straight from another folder in this sandbox."""
-        size_bytes = found.status.st_size if found.status else 0
-        self._room.take(size_bytes)
-        with self._attempt(found.entry):
-            for file in self._create(found.entry):
+        size_bytes = source.status.st_size if source.status else 0
+        self._budget.take(size_bytes)
+        with self._recording_failure(source.entry):
+            for file in self._create(source.entry):
                 offset = 0
-                while sent := os.sendfile(file.fileno(), found.file, offset, size_bytes - offset):
+                while sent := os.sendfile(file.fileno(), source.file, offset, size_bytes - offset):
                     offset += sent
 
     def finish(self) -> None:
@@ -85,13 +85,13 @@ class FolderWriter:
                 os.unlink(place.name, dir_fd=place.folder)
         for entry in self._hard_links:
             with (
-                self._attempt(entry),
+                self._recording_failure(entry),
                 self._find(entry.target) as old,
                 self._find(entry.name) as new,
             ):
                 folders = {"src_dir_fd": old.folder, "dst_dir_fd": new.folder}
                 os.link(old.name, new.name, follow_symlinks=False, **folders)
-                self._announce(new)
+                self._report_made(new)
 
     def _create(self, entry: Entry) -> Iterator[IO[bytes]]:
         """Make an entry. If it is a file whose bytes are at hand, yield it to be written."""
@@ -108,41 +108,40 @@ class FolderWriter:
                     os.fchmod(opened, entry.mode & 0o777 | stat.S_IRWXU)
                     os.close(opened)
             elif entry.kind != "file":
-                target = self._alias * (entry.kind == "inner-link") + entry.target
-                os.symlink(target, place.name, dir_fd=place.folder)
-                self._announce(place)
+                prefix = self._alias if entry.kind == "inner-link" else ""
+                os.symlink(prefix + entry.target, place.name, dir_fd=place.folder)
+                self._report_made(place)
             else:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 with open(os.open(place.name, flags, 0o600, dir_fd=place.folder), "wb") as file:
                     if entry.contents:
-                        self._await_contents(entry)
+                        self._expect_contents(entry)
                     else:
                         yield file
                         self._complete(entry, file, place)
 
-    def _await_contents(self, entry: Entry) -> None:
+    def _expect_contents(self, entry: Entry) -> None:
         self._unfinished[entry.name] = entry._replace(contents=())
-        self._missing[entry.name] = len(entry.contents)
+        self._missing_pieces[entry.name] = len(entry.contents)
         for number, digest in enumerate(entry.contents):
-            self._places[digest].append((entry.name, number * archive.CONTENT_BYTES))
+            self._waiting_by_digest[digest].append((entry.name, number * archive.CONTENT_BYTES))
 
     def _complete(self, entry: Entry, file: IO[bytes], place: paths.Place) -> None:
         file.flush()
         os.fchmod(file.fileno(), entry.mode & 0o777)
         os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
-        self._announce(place)
+        self._report_made(place)
 
-    def _announce(self, place: paths.Place) -> None:
+    def _report_made(self, place: paths.Place) -> None:
         status = os.stat(place.name, dir_fd=place.folder, follow_symlinks=False)
         self._on_made(walk.Entry(place.prefix, place.folder, place.name, status))
 
-    @contextmanager
-    def _find(self, name: str) -> Iterator[paths.Place]:
-        with paths.find(self._path, (), name, follows_last=False, creates=True) as place:
-            yield place
+    def _find(self, name: str) -> AbstractContextManager[paths.Place]:
+        return paths.find(self._path, (), name, follows_last=False, creates=True)
 
     @contextmanager
-    def _attempt(self, entry: Entry) -> Iterator[None]:
+    def _recording_failure(self, entry: Entry) -> Iterator[None]:
+        """An entry that exists already is left as it is. Only a full disk fails the whole."""
         try:
             yield
         except FileExistsError:

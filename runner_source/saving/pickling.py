@@ -57,7 +57,7 @@ else:
     _CloudPickler = _load_cloudpickle().Pickler
 
 
-class Shared:
+class SharedState:
     """What the picklers of one save have in common."""
 
     def __init__(self, namespace: dict[str, Any], stubs: Stubs, work: str, folder: str) -> None:
@@ -78,9 +78,12 @@ class Shared:
 
 
 class VariablePickler(_CloudPickler):  # type: ignore[misc]
-    """Writes the file `stem`, and files for long values, whose names begin with it."""
+    """Writes the file `stem`, and files for long values, whose names begin with it.
 
-    def __init__(self, shared: Shared, stem: str, *, holds_back: bool = False) -> None:
+    With `holds_back`, the pickle is kept in memory until it is complete.
+    """
+
+    def __init__(self, shared: SharedState, stem: str, *, holds_back: bool = False) -> None:
         self._file = _Appender(f"{shared.folder}/{stem}", holds_back)
         self._long_files = long_files = _LongFiles(shared.folder, stem)
         super().__init__(self._file, PROTOCOL, buffer_callback=long_files.keep_buffer)
@@ -93,7 +96,9 @@ class VariablePickler(_CloudPickler):  # type: ignore[misc]
         self.globals_ref[id(shared.namespace)] = shared.namespace
         self._shared = shared
         self._owned: dict[int, object] = {}
+        """By id, the objects that are written here, and that later variables may refer to."""
         self._numbers: dict[int, tuple[int, object]] = {}
+        """By id, an object's position in `_references`. Holding it keeps its id from reuse."""
         self._own_references: dict[int, Reference] = {}
         self._lent_numbers: dict[int, int] = {}
         dtype = getattr(sys.modules.get("numpy"), "dtype", type)
@@ -134,6 +139,7 @@ class VariablePickler(_CloudPickler):  # type: ignore[misc]
         }
 
     def lend(self, thing: object) -> Reference:
+        """Return a reference by which a later variable can share an object of this one's."""
         if id(thing) not in self._lent_numbers:
             self._lent_numbers[id(thing)] = len(self._lent)
             self._lent.append(thing)

@@ -59,7 +59,7 @@ def _class_in(module: str, name: str) -> Any:
 
 
 def _reduce_exception(error: BaseException) -> Any:
-    """Pickle would call `__init__` with the arguments that that gave to its base class."""
+    """Pickle would call the class with `error.args`, which its own `__init__` may not take."""
     kind: Any = type(error)
     if kind.__reduce__ is not BaseException.__reduce__:
         return None

@@ -20,14 +20,14 @@ from remote_runtime.protocol.archive import FILES, Record
 from remote_runtime.protocol.skipped import SUMMARY
 from runner_source import walk
 from runner_source.confinement.walls import Walls
-from runner_source.saving.folder_reader import FolderReader, Found, Packer, Room
+from runner_source.saving.folder_reader import ByteBudget, FolderReader, OpenEntry, Packer
 from runner_source.saving.folder_writer import FolderWriter
 from runner_source.supervisor.run_folder import own_bytes
 from runner_source.supervisor.workspace import Workspace
 from runner_source.worker.contract import staging_folder_name
 
-_BYTES_A_TURN = 2**20
-_RECORDS_A_TURN = 64
+_BATCH_BYTES = 2**20
+_BATCH_RECORDS = 64
 _MAX_FAILURES = 1000
 
 
@@ -59,16 +59,17 @@ class StateRequest:
     async def _save(
         self, parts: list[str], known: list[str], max_bytes: int, disk_bytes: int | None = None
     ) -> None:
-        """Send these parts, but for the pieces that are `known`. Then empty the staging folder."""
+        """Send these parts, without the pieces that are `known`. Then empty the staging folder."""
         workspace = self._workspace
         packer = Packer(set(known), workspace.file_digests, _MappedInodes(workspace))
 
         def records() -> Iterator[bytes]:
             for part in parts:
-                room = Room(max_bytes, "max_snapshot_bytes")
+                budget = _snapshot_budget(max_bytes)
                 if part == FILES and disk_bytes is not None and disk_bytes < max_bytes:
-                    room = Room(disk_bytes + self._own_bytes, "the session's own disk_bytes")
-                with _reading(workspace, part, room) as (reader, entries):
+                    limit_name = "the session's own disk_bytes"
+                    budget = ByteBudget(disk_bytes + self._own_bytes, limit_name)
+                with _reading(workspace, part, budget) as (reader, entries):
                     yield from packer.records(entries)
                     yield archive.encode_json(Record.LEFT_OUT, reader.skipped.as_dict())
             self._folder.clear_staging()
@@ -90,7 +91,7 @@ class StateRequest:
                 await in_turn(partial(writer.add_listing, piece))
             else:
                 await in_turn(partial(writer.add_content, digest, piece))
-        await self._conclude(writer)
+        await self._finish_writing(writer)
 
     async def _copy(self, part: str, source: int, max_bytes: int) -> None:
         """Take a part from another session in this sandbox."""
@@ -98,17 +99,17 @@ class StateRequest:
 
         def copy() -> FolderWriter:
             writer = self._new_writer(part, None, max_bytes)
-            with _reading(origin, part, Room(max_bytes, "max_snapshot_bytes")) as (_, entries):
-                for found in entries:
-                    writer.copy(found)
+            with _reading(origin, part, _snapshot_budget(max_bytes)) as (_, entries):
+                for entry in entries:
+                    writer.copy(entry)
             return writer
 
-        await self._conclude(await self._workspace.in_file_turn(copy))
+        await self._finish_writing(await self._workspace.in_file_turn(copy))
 
     async def _tidy(self) -> None:
-        """End a restoring, which can run code, and so change files. Remove any that it has.
+        """Finish a restore. Loading variables can run code, so remove any file that it changed.
 
-        The reply names something if the files must then be restored again.
+        The reply is empty unless the files must then be restored again.
         """
 
         def tidy() -> bool:
@@ -126,22 +127,18 @@ class StateRequest:
     def _new_writer(self, part: str, only: list[str] | None, max_bytes: int) -> FolderWriter:
         folder, names = self._folder, None if only is None else set(only)
         if part == FILES:
-            room = Room(self._request.disk_bytes + self._own_bytes, "disk_bytes")
-            return FolderWriter(folder.work, folder.aliases[0], names, room, self._note_restored)
-        self._folder.clear_staging()
+            budget = ByteBudget(self._request.disk_bytes + self._own_bytes, "disk_bytes")
+            return FolderWriter(folder.work, folder.aliases[0], names, budget, self._note_restored)
+        folder.clear_staging()
         folder.staging_bytes = max_bytes
-        path, room = (
-            f"{folder.path}/{staging_folder_name(part)}",
-            Room(max_bytes, "max_snapshot_bytes"),
-        )
-        os.mkdir(path)
-        return FolderWriter(path, "", None, room, lambda _: None)
+        os.mkdir(path := _path_of(self._workspace, part))
+        return FolderWriter(path, "", None, _snapshot_budget(max_bytes), lambda _: None)
 
     def _note_restored(self, entry: walk.Entry) -> None:
         self._folder.exchange.remember(entry)
         self._workspace.restored_files += 1
 
-    async def _conclude(self, writer: FolderWriter) -> None:
+    async def _finish_writing(self, writer: FolderWriter) -> None:
         await self._workspace.in_file_turn(writer.finish)
         failed = dict(islice(writer.failed.items(), _MAX_FAILURES))
         if len(writer.failed) > _MAX_FAILURES:
@@ -156,7 +153,7 @@ class StateRequest:
 
 
 class _MappedInodes:
-    """The files that a session's processes can write to through memory. It looks when asked."""
+    """The files that a session's processes can write to through memory. Read on first use."""
 
     def __init__(self, workspace: Workspace) -> None:
         trees = (worker.last_tree for worker in workspace.interpreters.values())
@@ -173,24 +170,32 @@ class _MappedInodes:
         return inode in self._inodes
 
 
+def _path_of(workspace: Workspace, part: str) -> str:
+    folder = workspace.folder
+    return folder.work if part == FILES else f"{folder.path}/{staging_folder_name(part)}"
+
+
+def _snapshot_budget(max_bytes: int) -> ByteBudget:
+    return ByteBudget(max_bytes, "max_snapshot_bytes")
+
+
 @contextmanager
 def _reading(
-    workspace: Workspace, part: str, room: Room
-) -> Iterator[tuple[FolderReader, Iterator[Found]]]:
+    workspace: Workspace, part: str, budget: ByteBudget
+) -> Iterator[tuple[FolderReader, Iterator[OpenEntry]]]:
     folder = workspace.folder
     if part == FILES:
         folder.restore_working_folder()
-    path = folder.work if part == FILES else f"{folder.path}/{staging_folder_name(part)}"
-    reader = FolderReader(folder.aliases, room, keeps_times=part == FILES)
+    reader = FolderReader(folder.aliases, budget, keeps_times=part == FILES)
     with ExitStack() as opened:
-        opened.callback(os.close, here := os.open(path, walk.OPEN_FOLDER))
+        opened.callback(os.close, here := os.open(_path_of(workspace, part), walk.OPEN_FOLDER))
         yield reader, opened.enter_context(closing(reader.entries(here)))
 
 
 def _take_batch(records: Iterator[bytes]) -> list[bytes]:
     batch, size_bytes = [], 0
-    for record in islice(records, _RECORDS_A_TURN):
+    for record in islice(records, _BATCH_RECORDS):
         batch.append(record)
-        if (size_bytes := size_bytes + len(record)) >= _BYTES_A_TURN:
+        if (size_bytes := size_bytes + len(record)) >= _BATCH_BYTES:
             break
     return batch

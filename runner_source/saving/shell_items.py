@@ -33,7 +33,7 @@ UMASK = "the umask"
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _EXPORT = re.compile(rb"^export (\w+)", re.MULTILINE)
-_DRIVERS_OWN = ("__save", "__leave_functions", "trap")
+_RUNNER_FUNCTIONS = ("__save", "__leave_functions", "trap")
 _PRINT = r"builtin printf '%s\0'"
 _PRINT_THE_REST = r"""
 builtin umask; builtin printf '\0'; builtin shopt -p; builtin printf '\0'
@@ -92,7 +92,7 @@ class ShellItems:
             items[f"shopt {name}"] = Item("on" if switch == "s" else "off")
         items.update({f"alias {name}": Item(text) for name, text in _take_array(fields).items()})
         for name, attributes, text in zip(fields, fields, fields):
-            if name not in _DRIVERS_OWN:
+            if name not in _RUNNER_FUNCTIONS:
                 items[f"{name}()"] = Item(text, "x" * ("x" in attributes))
         return items
 
@@ -186,4 +186,5 @@ def _assignment(value: object) -> str:
 
 
 def _quote(text: str) -> str:
+    """Unlike `shlex.quote`, this leaves no word bare."""
     return "'" + text.replace("'", "'\\''") + "'"

@@ -22,7 +22,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from runner_source.saving import DAMAGED
+from runner_source.saving import DAMAGED, FROM_LATER_RELEASE
 from runner_source.saving.shell_items import FOLDER, UMASK, VARIABLE, Item, ShellItems
 from runner_source.worker.shell_state import ShellState
 
@@ -94,10 +94,9 @@ class SavedShell:
         os.makedirs(scratch, exist_ok=True)
         try:
             if not self._pristine:
-                pristine = ShellItems(
-                    self._shell, ShellState(scratch, self._state.is_bash), scratch
-                )
-                self._pristine = {**pristine.read(), FOLDER: Item(self._places["work"], "x")}
+                new_state = ShellState(scratch, self._state.is_bash)
+                pristine = ShellItems(self._shell, new_state, scratch).read()
+                self._pristine = {**pristine, FOLDER: Item(self._places["work"], "x")}
             yield ShellItems(self._shell, self._state, scratch)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -134,7 +133,7 @@ class SavedShell:
         return text if parts == [text] else [part for part in parts if part]
 
     def _parts_of(self, text: str, name: str) -> list[object]:
-        """Find what `name=more:$name` has taken from the sandbox, or `old=$PATH`."""
+        """Split a text around a pristine value in it, as after `PATH=more:$PATH` or `old=$PATH`."""
         is_extensible = name != FOLDER and name in self._pristine and VARIABLE.fullmatch(name)
         for base in (name, "PATH") if is_extensible else ("PATH",):
             inherited = self._base_value(base)
@@ -146,7 +145,11 @@ class SavedShell:
         return self._with_places(text, name)
 
     def _with_places(self, text: str, name: str) -> list[object]:
-        """The home folder may be `/tmp`, and in a function or an alias that is meant as it is."""
+        """Split a text around the paths of the work and home folders.
+
+        The home folder may be `/tmp`, which a function or an alias means literally, so only a
+        variable has that one replaced.
+        """
         parts: list[object] = []
         start = 0
         for found in self._place.finditer(text) if self._places["home"] in text else ():
@@ -196,7 +199,7 @@ def _read_index(folder: str) -> dict[str, Any]:
             return dict(index["items"])
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise ValueError(DAMAGED) from None
-    raise ValueError("it was saved by a later release of remote-runtime")
+    raise ValueError(FROM_LATER_RELEASE)
 
 
 def _whole_entry(entry: Any, folder: str) -> object:

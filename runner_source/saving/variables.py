@@ -24,13 +24,13 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from runner_source.saving import DAMAGED
-from runner_source.saving.pickling import Reference, Shared, VariablePickler
+from runner_source.saving import DAMAGED, FROM_LATER_RELEASE
+from runner_source.saving.pickling import Reference, SharedState, VariablePickler
 from runner_source.saving.reductions import VariableError
 from runner_source.worker.stubs import Stubs
 
 _INDEX = "index.json"
-_MODULES_OWN = re.compile(
+_MODULE_ATTRIBUTE = re.compile(
     "__(name|doc|package|loader|spec|file|builtins|warningregistry|annotate|.*annotations)__"
 )
 _CANNOT_PICKLE = re.compile(r"cannot pickle '([\w.]+)' (object|instances)")
@@ -48,11 +48,11 @@ class SavedVariables:
 
     def save(self, folder: str) -> dict[str, str]:
         """Return the variables that were left out, with the reasons."""
-        shared = Shared(self._namespace, self._stubs, self._work, folder)
+        shared = SharedState(self._namespace, self._stubs, self._work, folder)
         picklers: dict[str, VariablePickler] = {}
         skipped = {}
         variables = self._variables_in_order()
-        with _undisturbed():
+        with _without_warnings_or_gc():
             for number, (name, value) in enumerate(variables):
                 try:
                     picklers[name] = _pickle(shared, str(number), value)
@@ -82,12 +82,12 @@ class SavedVariables:
             index = json.loads(Path(folder, _INDEX).read_text())
         except FileNotFoundError:
             raise ValueError(DAMAGED) from None
-        self._restore_surroundings(index, changes_folder=only is None)
+        self._restore_paths_and_sources(index, changes_folder=only is None)
         loader = _Loader(folder, index, self._namespace, self._stubs, self._work)
         saved = index["variables"]
         wanted = [name for name in (saved if only is None else only) if name in saved]
         failed: dict[str, str] = {}
-        with _undisturbed():
+        with _without_warnings_or_gc():
             # Twice, since loading an object can run code that needs a later variable.
             for name in wanted * 2:
                 try:
@@ -118,7 +118,7 @@ class SavedVariables:
         variables = [
             (name, value)
             for name, value in list(self._namespace.items())
-            if isinstance(name, str) and not _MODULES_OWN.fullmatch(name)
+            if isinstance(name, str) and not _MODULE_ATTRIBUTE.fullmatch(name)
             if self._stubs.name_of(value) != name
         ]
         return sorted(variables, key=rank)
@@ -130,7 +130,7 @@ class SavedVariables:
         relative = os.path.relpath(os.path.join(_current_folder() or "/", path), self._work)
         return "" if relative.partition("/")[0] in (".", "..") else relative
 
-    def _restore_surroundings(self, index: dict[str, Any], *, changes_folder: bool) -> None:
+    def _restore_paths_and_sources(self, index: dict[str, Any], *, changes_folder: bool) -> None:
         added = (os.path.join(self._work, path) for path in index["search_path"])
         sys.path[:0] = [path for path in added if path not in sys.path]
         invalidate_caches()
@@ -195,7 +195,7 @@ class _Loader:
             return (Path if kind == "path" else str)(self._work + details[0])
         if kind == "namespace":
             return self._namespace
-        raise VariableError("it was saved by a later release of remote-runtime")
+        raise VariableError(FROM_LATER_RELEASE)
 
     def _read_buffer(self, name: str) -> bytearray:
         with self._open(name) as file:
@@ -216,7 +216,7 @@ class _Unpickler(pickle.Unpickler):
         return self.objects[int(number)]
 
 
-def _pickle(shared: Shared, stem: str, value: object) -> VariablePickler:
+def _pickle(shared: SharedState, stem: str, value: object) -> VariablePickler:
     """If another thread changes it meanwhile, it is pickled again with that thread held off."""
 
     def attempt(*, holds_back: bool) -> VariablePickler:
@@ -243,8 +243,8 @@ def _pickle(shared: Shared, stem: str, value: object) -> VariablePickler:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """No warning is printed or raised, and no time goes on collecting what is all alive."""
+def _without_warnings_or_gc() -> Iterator[None]:
+    """Collecting would only take time, since all that is pickled or loaded is alive."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
