@@ -9,18 +9,18 @@ import asyncio
 import errno
 import io
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from remote_runtime.channel import Channel
 from remote_runtime.host.channels import open_channel, reason_in
 from remote_runtime.host.engine import Engine
+from remote_runtime.host.forwarding import forward_connections
 from remote_runtime.host.news import FailureError
 from remote_runtime.host.session import SessionState
 from remote_runtime.protocol import events
 from remote_runtime.protocol.endings import ErrorKind, Failure
-from remote_runtime.protocol.frames import CHUNK_BYTES
 from remote_runtime.protocol.pieces import Piece
 
 if TYPE_CHECKING:
@@ -50,23 +50,9 @@ class Workspace:
 
     @asynccontextmanager
     async def forward(self, port: int) -> AsyncIterator[tuple[str, int]]:
-        connections: set[asyncio.Task[None]] = set()
-
-        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            task = asyncio.create_task(self._relay(port, reader, writer))
-            connections.add(task)
-            task.add_done_callback(connections.discard)
-            task.add_done_callback(lambda _: writer.transport.abort() if task.cancelled() else None)
-
-        server = await asyncio.start_server(accept, "127.0.0.1", 0)
-        try:
+        async with forward_connections(lambda: self._channel("connect", port=port)) as address:
             with self._session.in_use():
-                yield server.sockets[0].getsockname()
-        finally:
-            server.close()
-            for task in connections:
-                task.cancel()
-            await asyncio.gather(*connections, return_exceptions=True)
+                yield address
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -92,7 +78,11 @@ class Workspace:
     async def _turn_unless(
         self, sooner: Callable[[], asyncio.Future[None]] | None
     ) -> AsyncIterator[bool]:
-        """Give true with the session's turn, or false as soon as the current `sooner` is done."""
+        """Take the session's turn, open the session, and yield true.
+
+        If the future that `sooner` returns is done first, yield false without the turn. It is a
+        function because the session may replace that future during the wait.
+        """
         session = self._session
         turn = session.turns.request()
         try:
@@ -114,7 +104,11 @@ class Workspace:
             session.turns.release(turn)
 
     def _opening(self) -> asyncio.Future[None]:
-        """A folder in a sandbox that was lost does not count. It is replaced in someone's turn."""
+        """A future that is done once the session is open.
+
+        If its sandbox was lost, `opened` is out of date until someone with the turn notices. So
+        this gives `closed` instead, which leaves the caller waiting for the turn.
+        """
         session = self._session
         return session.closed if session.has_files and not session.is_open else session.opened
 
@@ -148,10 +142,8 @@ class Workspace:
             raise ConnectionAbortedError(errno.ECONNABORTED, "the session was closed")
 
     async def _exchange(self, operation: str, path: str, pieces: Iterable[Piece]) -> bytes:
-        reply, seconds = (
-            io.BytesIO(),
-            self._engine.settings.setup_seconds + self.limits.wall_seconds,
-        )
+        reply = io.BytesIO()
+        seconds = self._engine.settings.setup_seconds + self.limits.wall_seconds
         with self._channel(operation, path=path) as channel:
             async with asyncio.timeout(seconds):
                 for piece in pieces:
@@ -168,33 +160,6 @@ class Workspace:
                 reason += f" (the session's earlier files were lost, because {loss.reason})"
             raise OSError(done.error_number, reason, path)
         return reply.getvalue()
-
-    async def _relay(
-        self, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        """Carry one connection. If nothing listens on the port, it is closed at once."""
-
-        async def send(channel: Channel) -> None:
-            try:
-                while channel.done is None and (data := await reader.read(CHUNK_BYTES)):
-                    await channel.write(data)
-                channel.end_writing()
-            except OSError:
-                channel.receive(events.Done(errno.ECONNRESET))
-
-        try:
-            with suppress(OSError), self._channel("connect", port=port) as channel:
-                sending = asyncio.create_task(send(channel))
-                try:
-                    while data := await channel.read():
-                        writer.write(data)
-                        await writer.drain()
-                    writer.write_eof()
-                    await channel.wait_until_done()
-                finally:
-                    sending.cancel()
-        finally:
-            writer.close()
 
     def _channel(
         self, operation: str, *, path: str = "", port: int = 0
