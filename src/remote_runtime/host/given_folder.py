@@ -64,27 +64,26 @@ class _Level(NamedTuple):
 def walk(folder: Folder, under: str = "") -> Generator[Entry, None, None]:
     """Yield what is not left out, each folder before its contents. Names begin with `under`."""
     top = Path(os.path.realpath(folder._path))
-    trail: list[_Level] = []  # not recursion, which a deep folder would exhaust
+    stack: list[_Level] = []  # not recursion, which a deep folder would exhaust
 
     def enter(prefix: str, opened: OpenFolder, scopes: list[Scope] | None) -> None:
         try:
             leaves = sorted(opened.leaves())
             if scopes is not None:
-                scopes = [
-                    Scope(each, len(prefix)) for each in rules_in(top / prefix, leaves)
-                ] + scopes
+                own = [Scope(rules, len(prefix)) for rules in rules_in(top / prefix, leaves)]
+                scopes = own + scopes
         except BaseException:
             opened.close()
             raise
-        trail.append(_Level(prefix, opened, iter(leaves), scopes))
+        stack.append(_Level(prefix, opened, iter(leaves), scopes))
 
     try:
         scopes = scopes_above(top) if folder._gitignore else None
         enter("", OpenFolder(folder._path), scopes)
-        while trail:
-            prefix, parent, leaves, scopes = trail[-1]
+        while stack:
+            prefix, parent, leaves, scopes = stack[-1]
             if (leaf := next(leaves, None)) is None:
-                trail.pop().folder.close()
+                stack.pop().folder.close()
                 continue
             name, status = prefix + leaf, parent.status_of(leaf)
             is_folder = stat.S_ISDIR(status.st_mode)
@@ -92,13 +91,15 @@ def walk(folder: Folder, under: str = "") -> Generator[Entry, None, None]:
             if _is_left_out(name, is_folder, [folder._excluded, *(scopes or ())]):
                 continue
             link = parent.target_of(leaf) if stat.S_ISLNK(status.st_mode) else None
-            can_go = is_folder or stat.S_ISREG(status.st_mode) or is_inner_link(name, link)
-            problem = BAD_NAME if not is_file_name(under + name) else None if can_go else BAD_KIND
+            is_sendable = is_folder or stat.S_ISREG(status.st_mode) or is_inner_link(name, link)
+            problem = None if is_sendable else BAD_KIND
+            if not is_file_name(under + name):
+                problem = BAD_NAME
             yield Entry(under + name, parent, leaf, status, link, problem)
             if is_folder and problem is None:
                 enter(f"{name}/", OpenFolder(leaf, inside=parent), scopes)
     finally:
-        for unfinished in trail:
+        for unfinished in stack:
             unfinished.folder.close()
 
 

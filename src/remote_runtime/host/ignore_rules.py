@@ -36,7 +36,7 @@ class IgnoreRules:
         self._rules.reverse()
 
     def ignores(self, name: str, is_folder: bool) -> bool | None:
-        """`None` if no pattern speaks of it."""
+        """`None` if no pattern matches it."""
         leaf = name.rpartition("/")[2]
         for regex, ignores, is_for_folders, is_anchored in self._rules:
             if is_folder or not is_for_folders:
@@ -51,14 +51,16 @@ class Scope(NamedTuple):
 
     rules: IgnoreRules
     dropped_chars: int = 0
-    added: str = ""
+    """For rules below the given folder, the length of the path down to them."""
+    added_prefix: str = ""
+    """For rules above it, the path from them down to it."""
 
     def ignores(self, name: str, is_folder: bool) -> bool | None:
-        return self.rules.ignores(self.added + name[self.dropped_chars :], is_folder)
+        return self.rules.ignores(self.added_prefix + name[self.dropped_chars :], is_folder)
 
 
 def rules_in(folder: Path, names: Iterable[str]) -> list[IgnoreRules]:
-    """Those that a folder with these names adds, the strongest first."""
+    """The rules in a folder whose entries have these names, the strongest first."""
     files = [folder / ".gitignore"] if ".gitignore" in names else []
     if ".git" in names:
         files.append(_git_folder(folder / ".git") / "info/exclude")
@@ -72,7 +74,7 @@ def scopes_above(folder: Path) -> list[Scope]:
     for top in folder.parents:
         if os.path.lexists(top / ".git"):
             return [
-                Scope(rules, added=f"{folder.relative_to(parent).as_posix()}/")
+                Scope(rules, added_prefix=f"{folder.relative_to(parent).as_posix()}/")
                 for parent in folder.parents[: folder.parents.index(top) + 1]
                 for rules in rules_in(parent, [".gitignore", *[".git"] * (parent == top)])
             ]
@@ -100,7 +102,7 @@ def _git_folder(path: Path) -> Path:
 
 
 def _read(path: Path) -> str:
-    """Nothing unless it is a regular file. One that cannot be read raises: it may guard secrets."""
+    """Empty unless it is a regular file. An unreadable one raises: its rules may hide secrets."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if stat.S_ISREG(os.lstat(path).st_mode):
             with open_file(path) as file:

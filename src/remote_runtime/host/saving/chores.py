@@ -33,6 +33,7 @@ _LEAST_LIMITS = {"wall_seconds": 10, "cpu_seconds": 10, "output_bytes": 16 * 2**
 _CUMULATIVE_LIMITS = ("wall_seconds", "cpu_seconds", "memory_bytes", "disk_bytes", "processes")
 _REQUEST_SECONDS = 600
 _MAX_NAMES = 1000
+_MALFORMED = "the sandbox's reply is malformed"
 _CLOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the session was closed")
 
 
@@ -57,7 +58,7 @@ class Chores:
         if session.slot is None:
             raise self.error("the session's sandbox was lost")
         self._sandbox = session.slot.sandbox
-        self._limits = self._sandbox.fit(_widest(session, step))
+        self._limits = self._sandbox.fit(_highest_limits(session, step))
         self._bindings = (step if step and step.language != "shell" else session.first).bindings
 
     def error(self, message: str, kind: ErrorKind = ErrorKind.WORKER_EXIT) -> FailureError:
@@ -70,8 +71,8 @@ class Chores:
         only: Sequence[str] | None = None,
         uploads: Uploads = NO_UPLOADS,
     ) -> ChoreResult:
-        """Raise only if the sandbox is at fault. The caller must see to what the chore has cost."""
-        self._check_is_there()
+        """Raise only if the sandbox is at fault. The caller must deal with a lost interpreter."""
+        self._check_session_is_live()
         first, limits, engine = self.session.first, self._limits, self._engine
         lasting_limits = self._sandbox.fit(first.limits)
         start = events.Start(
@@ -113,9 +114,8 @@ class Chores:
             is_script=False,
             on_started=None,
         )
-        last = program.as_message()
-        await self._carry_out(attempt, start, [*chain(*uploads.inputs), *last])
-        self._check_is_there()
+        await self._carry_out(attempt, start, [*chain(*uploads.inputs), *program.as_message()])
+        self._check_session_is_live()
         end, ending = attempt.outcome.end, attempt.outcome.ending
         if end is None or ending is None or not end.is_clean:
             self.session.lose("its sandbox could not be reached")
@@ -155,7 +155,7 @@ class Chores:
                 try:
                     left_out = self.names_in(json.loads(body))
                 except (ValueError, RecursionError):
-                    raise self.error("the sandbox's reply is malformed") from None
+                    raise self.error(_MALFORMED) from None
                 if on_part is not None:
                     on_part(left_out)
             elif on_piece is not None:
@@ -167,12 +167,12 @@ class Chores:
     def names_in(self, claimed: object) -> dict[str, str]:
         """Check and bound a map from names to reasons that the sandbox has sent."""
         if not isinstance(claimed, dict) or not all(type(it) is str for it in claimed.values()):
-            raise self.error("the sandbox's reply is malformed")
+            raise self.error(_MALFORMED)
         names = SkippedFiles(most=_MAX_NAMES)
         names.update(claimed)
         return names.as_dict()
 
-    def _check_is_there(self) -> None:
+    def _check_session_is_live(self) -> None:
         if self.session.closed.done():
             raise FailureError(_CLOSED)
         if self._sandbox.connection.lost.done():
@@ -189,14 +189,14 @@ class Chores:
             attempt.stop(_CLOSED)
 
         seconds = self._engine.settings.setup_seconds
-        going = asyncio.create_task(attempt.carry_out(start, [], messages, seconds))
+        running = asyncio.create_task(attempt.carry_out(start, [], messages, seconds))
         self.session.closed.add_done_callback(on_closed)
         try:
-            await asyncio.shield(going)
+            await asyncio.shield(running)
         except asyncio.CancelledError:
             attempt.stop(CALLER_CANCELLED)
             with outside_cancel_scopes():
-                await asyncio.wait([going])
+                await asyncio.wait([running])
             if self.session.id == self._id:
                 self.session.settle_chore(start.language, attempt.outcome.end)
             raise
@@ -209,7 +209,7 @@ class Chores:
         pieces: AsyncIterable[Piece],
         take: Callable[[int, bytes], Awaitable[None]] | None,
     ) -> None:
-        self._check_is_there()
+        self._check_session_is_live()
         limits, decoder = self._limits, archive.record_decoder()
         request = events.Request(
             self._id, operation, ".", 0, limits.message_bytes, limits.disk_bytes, is_restoring=True
@@ -223,12 +223,12 @@ class Chores:
                     while data := await channel.read():
                         for message in decoder.feed(data):
                             if take is None or message.body is None:
-                                raise self.error("the sandbox's reply is malformed")
+                                raise self.error(_MALFORMED)
                             await take(message.kind, bytes(message.body))
                     done = await channel.wait_until_done()
         except TimeoutError:
             raise self.error(f"moving the session's state took over {_REQUEST_SECONDS} s") from None
-        self._check_is_there()
+        self._check_session_is_live()
         if done.error_number == errno.EFBIG:
             kind = ErrorKind.OUTPUT_LIMIT if operation == "save" else ErrorKind.INPUT_LIMIT
             raise self.error(reason_in(done), kind)
@@ -236,12 +236,12 @@ class Chores:
             raise self.error(reason_in(done))
 
 
-def _widest(session: SessionState, step: Request | None) -> Limits:
+def _highest_limits(session: SessionState, step: Request | None) -> Limits:
     """What an earlier step was allowed to build up must not be too much to save or restore."""
     known = [session.first.limits, session.latest_limits, *([step.limits] if step else [])]
     limits = known[0]
-    widest = {name: max(getattr(each, name) for each in known) for name in _CUMULATIVE_LIMITS}
+    highest = {name: max(getattr(each, name) for each in known) for name in _CUMULATIVE_LIMITS}
     for name, least in _LEAST_LIMITS.items():
-        widest[name] = max(widest.get(name, getattr(limits, name)), least)
-    raised = {name: value for name, value in widest.items() if value != getattr(limits, name)}
+        highest[name] = max(highest.get(name, getattr(limits, name)), least)
+    raised = {name: value for name, value in highest.items() if value != getattr(limits, name)}
     return limits.model_copy(update=raised)

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from remote_runtime.host.news import FailureError
 from remote_runtime.host.store_calls import StoreCalls
@@ -40,14 +40,12 @@ class Commit:
     async def flush(self) -> None:
         pieces, self._waiting, self._waiting_bytes = self._waiting, {}, 0
         self.written += pieces
-        try:
-            if pieces:
+        if pieces:
+            with store_errors_as_failures(Phase.SAVE):
                 await self._calls.make(lambda it: it.write_pieces(self._address, self.id, pieces))
-        except StoreError as error:
-            raise store_failure(error, Phase.SAVE) from None
 
     async def abandon(self) -> None:
-        """Only if `finish` was never called, since a call that fails may have taken effect."""
+        """Delete the pieces. Never call this after `finish`, which can fail and yet commit."""
         if written := self.written:
             with suppress(StoreError):
                 await self._calls.make(lambda it: it.delete_pieces(self._address, self.id, written))
@@ -68,11 +66,13 @@ class Commit:
             state=state,
             written_by={digest: written_by[digest] for digest in state.sizes},
         )
-        try:
+        with store_errors_as_failures(Phase.SAVE):
             return await self._calls.make(lambda it: it.commit(head, self._base))
-        except StoreError as error:
-            raise store_failure(error, Phase.SAVE) from None
 
 
-def store_failure(error: StoreError, phase: Phase) -> FailureError:
-    return FailureError(Failure(ErrorKind.STORE, phase, error.strerror or str(error)))
+@contextmanager
+def store_errors_as_failures(phase: Phase) -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise FailureError(Failure(ErrorKind.STORE, phase, error.strerror or str(error))) from None

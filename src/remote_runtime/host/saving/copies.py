@@ -8,7 +8,7 @@ from dataclasses import replace
 from remote_runtime.host.engine import Engine
 from remote_runtime.host.news import FailureError
 from remote_runtime.host.saving.chores import Chores
-from remote_runtime.host.saving.restore import Origin, Restoring
+from remote_runtime.host.saving.restore import Origin, Restorer
 from remote_runtime.host.saving.save import Save
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.workspace import Workspace
@@ -102,4 +102,4 @@ async def _copy(engine: Engine, source: SessionState, save: Save, child: Session
 
         skipped = {FILES: {}, **save.staged}
         parts = [Part.model_validate({"kind": k, "skipped": v}) for k, v in skipped.items()]
-        await Restoring(chores, parts, send).carry_out()
+        await Restorer(chores, parts, send).carry_out()

@@ -18,9 +18,9 @@ _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.1, 5
 _UNSAVEABLE_SECONDS = 60
 
 
-class Condition(Enum):
-    AT_REST = auto()
-    UNSETTLED = auto()
+class SaveStatus(Enum):
+    SAVED = auto()
+    PENDING = auto()
     """It has work going, or changes that the store has failed to take."""
     UNSAVEABLE = auto()
     """It has changes that cannot be saved until a step has made the state smaller or simpler."""
@@ -38,7 +38,7 @@ class Idler:
 
     def begin(self) -> None:
         self._began_at = self._loop.time()
-        self._go_on(_FIRST_CHECK_SECONDS)
+        self._schedule(_FIRST_CHECK_SECONDS)
 
     def stop(self) -> None:
         """A check that has begun goes on, since it may be amid a commit. It has the turn."""
@@ -51,23 +51,23 @@ class Idler:
             check.cancel()
         await asyncio.gather(*self._checks, return_exceptions=True)
 
-    def _go_on(self, pause_seconds: float) -> None:
+    def _schedule(self, pause_seconds: float) -> None:
         session, began_at = self._session, self._began_at
         if session.slot is None or began_at is None or session.closed.done():
             return
         if self._timer is not None:
             self._timer.cancel()
         ends_at = began_at + self._idle_seconds
-        if session.condition is Condition.UNSETTLED:
+        if session.save_status is SaveStatus.PENDING:
             at = min(self._loop.time() + pause_seconds, ends_at)
             self._timer = self._loop.call_at(at, self._start_check, pause_seconds, at == ends_at)
-        elif session.condition is Condition.AT_REST:
-            self._offer(ends_at)
+        elif session.save_status is SaveStatus.SAVED:
+            self._offer_slot(ends_at)
         else:
             at = min(began_at + _UNSAVEABLE_SECONDS, ends_at)
-            self._timer = self._loop.call_at(at, self._offer, ends_at)
+            self._timer = self._loop.call_at(at, self._offer_slot, ends_at)
 
-    def _offer(self, ends_at: float) -> None:
+    def _offer_slot(self, ends_at: float) -> None:
         if (slot := self._session.slot) is not None:
             self._timer = self._loop.call_at(ends_at, self._session.give_up_slot)
             slot.offer(self._session.give_up_slot)
@@ -83,8 +83,9 @@ class Idler:
             if turn.is_admitted:
                 with suppress(FailureError):
                     await session.save_between_steps(even_if_working=is_last)
-                if is_last and self._began_at == began_at is not None:
+                has_stayed_idle = began_at is not None and self._began_at == began_at
+                if is_last and has_stayed_idle:
                     session.give_up_slot()
         finally:
             session.turns.release(turn)
-        self._go_on(min(2 * pause_seconds, _LONGEST_CHECK_SECONDS))
+        self._schedule(min(2 * pause_seconds, _LONGEST_CHECK_SECONDS))

@@ -18,8 +18,8 @@ from remote_runtime.host.news import NO_NEWS, FailureError, News
 from remote_runtime.host.request import Request
 from remote_runtime.host.saving import wording
 from remote_runtime.host.saving.chores import Chores
-from remote_runtime.host.saving.commit import Commit, store_failure
-from remote_runtime.host.saving.idling import Condition, Idler
+from remote_runtime.host.saving.commit import Commit, store_errors_as_failures
+from remote_runtime.host.saving.idling import Idler, SaveStatus
 from remote_runtime.host.saving.restore import Origin, Restored
 from remote_runtime.host.saving.save import Save, too_large
 from remote_runtime.host.session import DIED_BETWEEN_STEPS, Loss, SessionState
@@ -30,7 +30,6 @@ from remote_runtime.protocol.archive import FILES
 from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
 from remote_runtime.protocol.host_side import HostRun
 from remote_runtime.snapshots.state import SavedState
-from remote_runtime.store.backend import StoreError
 from remote_runtime.store.head import Address, Head
 from remote_runtime.store.sessions import Stored
 from remote_runtime.waiter import Waiter
@@ -82,17 +81,14 @@ class NamedSession(SessionState):
 
     async def catch_up(self) -> None:
         """Drop the live state if the store has moved on from it."""
-        try:
-            stored = await self._read()
-        except StoreError as error:
-            raise store_failure(error, Phase.SETUP) from None
+        stored = await self._read()
         if stored.commit in self._unconfirmed:
             self._adopt(stored)
         elif stored.commit != self._base.commit:
             if stored.head is None:
                 self.tell(wording.ON_DELETION)
             elif self._unsaved:
-                self.tell(wording.ON_BEING_OVERTAKEN)
+                self.tell(wording.ON_LOSING_UNSAVED)
             elif self._has_work_going:
                 self.tell(wording.ON_LOSING_JOBS)
             self._roll_back()
@@ -132,8 +128,8 @@ class NamedSession(SessionState):
         )
         has_exited = run.end is not None and run.end.status is not None and run.end.status >= 0
         if not is_kept and not (has_finished and has_exited and self.is_open):
-            news = wording.on_going_back("its process ended with this run", bool(self._unsaved))
-            self.tell(wording.on_going_back("its process ended with an earlier run", False))
+            news = wording.on_rolling_back("its process ended with this run", bool(self._unsaved))
+            self.tell(wording.on_rolling_back("its process ended with an earlier run", False))
             self._roll_back()
             return _ENDED_BEFORE_SAVING if has_finished else None, news
         news = NO_NEWS if run.ending.by_program or not is_kept else wording.ON_INTERRUPTION
@@ -159,7 +155,7 @@ class NamedSession(SessionState):
         if self.slot is not None and self.slot.sandbox.connection.lost.done():
             reason = f"its sandbox was lost: {self.slot.sandbox.reason_lost}"
         if self.has_files:
-            self.tell(wording.on_going_back(reason, bool(self._unsaved)))
+            self.tell(wording.on_rolling_back(reason, bool(self._unsaved)))
         self._roll_back()
 
     def settle_chore(self, language: str, end: events.End | None) -> None:
@@ -236,7 +232,8 @@ class NamedSession(SessionState):
         return state, news
 
     async def _read(self) -> Stored:
-        return await self._engine.store.make(lambda it: it.read(self._address, self._base))
+        with store_errors_as_failures(Phase.SETUP):
+            return await self._engine.store.make(lambda it: it.read(self._address, self._base))
 
     def _adopt(self, stored: Stored) -> None:
         self._base = stored
@@ -247,12 +244,9 @@ class NamedSession(SessionState):
 
     def _origin_in(self, head: Head) -> Origin:
         async def fetch(digests: Sequence[str]) -> list[bytes | None]:
-            try:
+            with store_errors_as_failures(Phase.SETUP):
                 pieces = await self._engine.store.make(lambda it: it.read_pieces(head, digests))
-                has_moved_on = None in pieces and (await self._read()).commit != head.commit
-            except StoreError as error:
-                raise store_failure(error, Phase.SETUP) from None
-            if has_moved_on:
+            if None in pieces and (await self._read()).commit != head.commit:
                 raise FailureError(Failure(ErrorKind.CONFLICT, Phase.SETUP, _CONFLICT))
             return pieces
 
@@ -268,16 +262,16 @@ class NamedSession(SessionState):
     # Between steps.
 
     @property
-    def condition(self) -> Condition:
+    def save_status(self) -> SaveStatus:
         if self._unsaved and self._is_unsaveable:
-            return Condition.UNSAVEABLE
-        return Condition.UNSETTLED if self._unsaved or self._has_work_going else Condition.AT_REST
+            return SaveStatus.UNSAVEABLE
+        return SaveStatus.PENDING if self._unsaved or self._has_work_going else SaveStatus.SAVED
 
     def give_up_slot(self) -> None:
         self.notice_lost_sandbox()
-        if self.condition is Condition.UNSAVEABLE:
+        if self.save_status is SaveStatus.UNSAVEABLE:
             self.lose("it was idle, and its later steps could not be saved")
-        elif self.condition is Condition.UNSETTLED:
+        elif self.save_status is SaveStatus.PENDING:
             self.lose(self._expiry_reason)
         self._roll_back()
 
@@ -293,13 +287,13 @@ class NamedSession(SessionState):
                 self.tell(await self.commit(only_if_changed=True))
             except FailureError as error:
                 if error.failure.kind is ErrorKind.CONFLICT:
-                    self.tell(wording.ON_BEING_OVERTAKEN)
+                    self.tell(wording.ON_LOSING_UNSAVED)
                 raise
 
     async def close(self) -> None:
         """What is not in the store yet is given one more chance."""
         self._stop_idling()
-        if self.slot is not None and self.condition is Condition.UNSETTLED:
+        if self.slot is not None and self.save_status is SaveStatus.PENDING:
             turn = self.turns.request()
             try:
                 with suppress(FailureError, TimeoutError):

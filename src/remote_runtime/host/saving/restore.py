@@ -21,8 +21,8 @@ from remote_runtime.snapshots.snapshot import Snapshot
 from remote_runtime.snapshots.state import Part, SavedState
 
 _PIECES_AT_ONCE = 16
-_DEATHS_THAT_BLAME_A_PART = 3
-"""One death may come from outside, and a step must not go without its variables for that."""
+_MAX_DEATHS_PER_PART = 3
+"""A part is given up once its interpreter has died this often: one death may come from outside."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Restored:
     """The names that could not be restored, with the reasons."""
 
 
-class Restoring:
+class Restorer:
     """`send` puts one part in the sandbox, and returns the names of the files that failed."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Restoring:
         await self._chores.open_folder()
         await self._restore_files()
         for number, part in enumerate(self._parts):
-            is_wanted = part.kind != FILES and self._deaths[number] < _DEATHS_THAT_BLAME_A_PART
+            is_wanted = part.kind != FILES and self._deaths[number] < _MAX_DEATHS_PER_PART
             if is_wanted and not await self._restore_variables(number, part):
                 return False
         return True
@@ -108,7 +108,7 @@ class Restoring:
 
     async def _restore_variables(self, number: int, part: Part) -> bool:
         chores = self._chores
-        # What is missing from it is not told here, since the interpreter knows whose it is.
+        # Files that fail here are ignored: the interpreter names the variables that needed them.
         await self._send(part)
         inputs = inputs_for(part.kind, chores.session.first)
         if self._is_overlaid and inputs.inputs:  # Nothing is restored over a name that is set.
@@ -127,13 +127,13 @@ class Restoring:
         elif failure is None:
             self._languages.add(part.kind)
         if not chore.end.interpreter_kept:
-            is_own_doing = chore.end.limit in Limits.model_fields
-            self._deaths[number] += _DEATHS_THAT_BLAME_A_PART if is_own_doing else 1
+            has_passed_a_limit = chore.end.limit in Limits.model_fields
+            self._deaths[number] += _MAX_DEATHS_PER_PART if has_passed_a_limit else 1
         return chore.end.interpreter_kept
 
 
 async def restore(chores: Chores, origin: Origin) -> Restored:
-    """If this raises, the caller must put the session away, since it may be half restored."""
+    """If this raises, the caller must discard the live state, since it may be half restored."""
     restored = Restored()
 
     async def records(part: Part) -> AsyncIterator[bytes]:
@@ -157,8 +157,8 @@ async def restore(chores: Chores, origin: Origin) -> Restored:
         if origin.state.size_bytes > chores.max_bytes:
             problem = f"it is over {chores.max_bytes} bytes (max_snapshot_bytes)"
             raise chores.error(problem, ErrorKind.INPUT_LIMIT)
-        restoring = Restoring(chores, origin.state.parts, send, is_overlaid=origin.is_overlaid)
-        outcomes = await restoring.carry_out()
+        restorer = Restorer(chores, origin.state.parts, send, is_overlaid=origin.is_overlaid)
+        outcomes = await restorer.carry_out()
     except FailureError as error:
         raise error.with_context("the session could not be restored") from None
     for part, failed in outcomes:
@@ -168,7 +168,10 @@ async def restore(chores: Chores, origin: Origin) -> Restored:
 
 
 def _to_hold(part: Part, failed: dict[str, str], damaged: set[str]) -> list[Part]:
-    """A held part brings back whichever of its names the session lacks, so it has few."""
+    """Narrow a part to what failed in it, for a later save to keep.
+
+    Restorer a held part brings back any of its names that the session lacks, even deleted ones.
+    """
     held = part.model_copy(update={"is_held": True, "skipped": {}})
     names = tuple(name for name in failed if name != SUMMARY)
     by_name = [held.model_copy(update={"only": names})] if names else []

@@ -1,4 +1,4 @@
-"""Takes a session's state out of its sandbox, and believes nothing that it is told."""
+"""Takes a session's state out of its sandbox, and checks all that the sandbox sends."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
@@ -52,10 +52,10 @@ class Save:
 
         async def on_piece(record: int, digest: str, piece: bytes) -> None:
             nonlocal size_bytes
-            is_true = (
+            is_valid = (
                 digest_of(piece) == digest if piece else digest in known or digest in self.sizes
             )
-            if record not in digests or not is_true:
+            if record not in digests or not is_valid:
                 raise chores.error("the sandbox sent a piece that does not match its checksum")
             digests[record][digest] = None
             if digest not in self.sizes:
@@ -70,13 +70,13 @@ class Save:
             if len(parts) == len(kinds):
                 raise chores.error("the sandbox sent more than it was asked for")
             kind = kinds[len(parts)]
-            fields = {"listings": digests[Record.LISTING], "contents": digests[Record.CONTENT]}
-            skipped = {**left_out, **self.staged.get(kind, {})}
-            parts.append(
-                Part.model_validate(
-                    {"kind": kind, "skipped": skipped} | {k: list(v) for k, v in fields.items()}
-                )
-            )
+            fields = {
+                "kind": kind,
+                "skipped": {**left_out, **self.staged.get(kind, {})},
+                "listings": list(digests[Record.LISTING]),
+                "contents": list(digests[Record.CONTENT]),
+            }
+            parts.append(Part.model_validate(fields))
             for each in digests.values():
                 each.clear()
 

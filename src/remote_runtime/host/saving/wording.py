@@ -23,7 +23,7 @@ ON_BEING_UNDONE = News(
         "last saved step. Its calls to the host were made, and are not undone.",
     )
 )
-ON_BEING_OVERTAKEN = News(
+ON_LOSING_UNSAVED = News(
     state_notes=(
         "The session went on elsewhere, so the changes that could not be saved here are gone.",
     ),
@@ -52,7 +52,7 @@ _PRINTED_CHARS = 500
 
 
 def on_restoring(part: Part, failed: dict[str, str]) -> News:
-    """Only what fails for the first time is a loss. What is held has been told of before."""
+    """Only what fails for the first time is a loss. A held part has been reported before."""
     things = "files" if part.kind == FILES else f"{part.kind} variables"
     notes = []
     if part.skipped:
@@ -65,7 +65,7 @@ def on_restoring(part: Part, failed: dict[str, str]) -> News:
     return News(tuple(notes), tuple(state_notes), is_loss, is_loss and part.kind == FILES)
 
 
-def on_going_back(reason: str, had_unsaved_steps: bool) -> News:
+def on_rolling_back(reason: str, had_unsaved_steps: bool) -> News:
     note = (
         f"The session goes on from its last saved step, because {reason}. "
         "Later changes to its variables and files are gone, and nothing runs in its background."
