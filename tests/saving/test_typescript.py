@@ -6,7 +6,7 @@ import os
 import pytest
 
 from remote_runtime import Limits, Runtime, SnapshotError
-from remote_runtime.host.saving import chores
+from remote_runtime.host.saving import transfer
 from tests.saving import interpreters
 from tests.saving.interpreters import bytes_stored_by, damage, snapshot_of, step
 from tests.support.node import needs_node
@@ -472,7 +472,7 @@ async def test_a_state_over_the_limit_is_refused_and_the_session_goes_on():
 
 
 async def test_a_save_that_takes_too_long_is_interrupted_and_costs_nothing(local, monkeypatch):
-    monkeypatch.setitem(chores._LEAST_LIMITS, "wall_seconds", 0)
+    monkeypatch.setitem(transfer._LEAST_LIMITS, "wall_seconds", 0)
     # Saving tries out the static code of a class, in a realm that has other built-ins.
     code = "Math.isOurs = true; let kept = 1, Slow = class { static { while (!Math.isOurs); } }"
     async with local.session(language="typescript", limits=Limits(wall_seconds=1)) as session:

@@ -168,8 +168,8 @@ class SessionState:
 
     async def restore(self, step: Request | None) -> "Restored":
         """Whoever calls this has the turn, and has given the session a slot."""
-        from remote_runtime.host.saving.chores import Chores
         from remote_runtime.host.saving.restore import restore
+        from remote_runtime.host.saving.transfer import StateTransfer
 
         assert self.origin is not None
         assert self.slot is not None
@@ -180,7 +180,9 @@ class SessionState:
 
                 needs = PackageNeeds(self.slot.sandbox, self._engine.settings, self)
                 await needs.provide_for_restoring(state)
-            restored = await restore(Chores(self._engine, self, Phase.SETUP, step), self.origin)
+            restored = await restore(
+                StateTransfer(self._engine, self, Phase.SETUP, step), self.origin
+            )
         except BaseException:
             self.discard_live_state()
             raise

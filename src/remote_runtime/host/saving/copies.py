@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from remote_runtime.host.engine import Engine
 from remote_runtime.host.news import FailureError
-from remote_runtime.host.saving.chores import Chores
 from remote_runtime.host.saving.restore import Origin, Restorer
 from remote_runtime.host.saving.save import Save
+from remote_runtime.host.saving.transfer import StateTransfer
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.workspace import Workspace
 from remote_runtime.protocol.archive import FILES
@@ -27,7 +27,7 @@ async def take_snapshot(engine: Engine, session: SessionState) -> Snapshot:
 
 async def fork(engine: Engine, session: SessionState, children: Sequence[SessionState]) -> None:
     """A child that has no room beside the session gets a snapshot, to restore when it is used."""
-    async with _staged(engine, session, "the session was not forked") as (chores, save):
+    async with _staged(engine, session, "the session was not forked") as (transfer, save):
         assert session.slot is not None
         for child in children:
             child.latest_limits, child.undelivered = session.latest_limits, session.undelivered
@@ -48,26 +48,26 @@ async def fork(engine: Engine, session: SessionState, children: Sequence[Session
             for child in elsewhere:
                 child.origin = origin
         else:
-            await _clear_staging(chores)
+            await _clear_staging(transfer)
 
 
 @asynccontextmanager
 async def _staged(
     engine: Engine, session: SessionState, outcome: str
-) -> AsyncIterator[tuple[Chores, Save]]:
+) -> AsyncIterator[tuple[StateTransfer, Save]]:
     """Take the session's turn, and have its interpreters put their variables in staging."""
     try:
         async with Workspace(engine, session).turn():
             if (loss := session.unreported_loss) is not None:
                 problem = f"the session's state was lost because {loss.reason}"
                 raise SnapshotError(f"{outcome}: {problem}; run a step to go on without it")
-            save = Save(chores := Chores(engine, session, Phase.SAVE))
+            save = Save(transfer := StateTransfer(engine, session, Phase.SAVE))
             try:
                 await save.stage(session.languages)
-                yield chores, save
+                yield transfer, save
             except FailureError:
                 with suppress(FailureError):
-                    await _clear_staging(chores)
+                    await _clear_staging(transfer)
                 raise
     except FailureError as error:
         raise SnapshotError(f"{outcome}: {error}") from None
@@ -75,8 +75,8 @@ async def _staged(
         raise SnapshotError(f"{outcome}: {error.strerror or error}") from error
 
 
-async def _clear_staging(chores: Chores) -> None:
-    await chores.ask("save", {"parts": [], "known": [], "max_bytes": 0})
+async def _clear_staging(transfer: StateTransfer) -> None:
+    await transfer.ask("save", {"parts": [], "known": [], "max_bytes": 0})
 
 
 async def _collect(save: Save, session: SessionState) -> Snapshot:
@@ -94,12 +94,12 @@ async def _collect(save: Save, session: SessionState) -> Snapshot:
 
 async def _copy(engine: Engine, source: SessionState, save: Save, child: SessionState) -> None:
     with child.in_use():
-        chores = Chores(engine, child, Phase.SETUP)
+        transfer = StateTransfer(engine, child, Phase.SETUP)
 
         async def send(part: Part) -> dict[str, str]:
-            order = {"part": part.kind, "source": source.id, "max_bytes": chores.max_bytes}
-            return await chores.ask("copy", order)
+            order = {"part": part.kind, "source": source.id, "max_bytes": transfer.max_bytes}
+            return await transfer.ask("copy", order)
 
         skipped = {FILES: {}, **save.staged}
         parts = [Part.model_validate({"kind": k, "skipped": v}) for k, v in skipped.items()]
-        await Restorer(chores, parts, send).carry_out()
+        await Restorer(transfer, parts, send).carry_out()

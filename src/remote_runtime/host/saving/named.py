@@ -17,11 +17,11 @@ from remote_runtime.host.engine import Engine
 from remote_runtime.host.news import NO_NEWS, FailureError, News
 from remote_runtime.host.request import Request
 from remote_runtime.host.saving import wording
-from remote_runtime.host.saving.chores import Chores
 from remote_runtime.host.saving.commit import Commit, store_errors_as_failures
 from remote_runtime.host.saving.idling import Idler, SaveStatus
 from remote_runtime.host.saving.restore import Origin, Restored
 from remote_runtime.host.saving.save import Save, too_large
+from remote_runtime.host.saving.transfer import StateTransfer
 from remote_runtime.host.session import DIED_BETWEEN_STEPS, Loss, SessionState
 from remote_runtime.host.slot import Slot
 from remote_runtime.host.tags import Tags
@@ -206,7 +206,7 @@ class NamedSession(SessionState):
         return news
 
     async def _write_pieces(self, commit: Commit, step: Request | None) -> tuple[SavedState, News]:
-        save = Save(chores := Chores(self._engine, self, Phase.SAVE, step))
+        save = Save(transfer := StateTransfer(self._engine, self, Phase.SAVE, step))
         base = self._base.head.state if self._base.head else SavedState.of([], {})
         # An interpreter that has not run since the base was saved still has the same variables.
         if self._has_work_going or self._base.head is None:
@@ -227,8 +227,8 @@ class NamedSession(SessionState):
         packages = self.packages.to_record(with_refused=bool(self._restored.held))
         parts += unchanged + held[:_MAX_HELD_PARTS]
         state = SavedState.of(parts, base.sizes | save.sizes, **packages)
-        if state.size_bytes > chores.max_bytes:
-            raise too_large(chores)
+        if state.size_bytes > transfer.max_bytes:
+            raise too_large(transfer)
         return state, news
 
     async def _read(self) -> Stored:
@@ -281,7 +281,7 @@ class NamedSession(SessionState):
         await self.catch_up()
         if self.slot is None:
             return
-        save = Save(Chores(self._engine, self, Phase.SAVE))
+        save = Save(StateTransfer(self._engine, self, Phase.SAVE))
         if even_if_working or self._unsaved or not await save.has_work_going():
             try:
                 self.tell(await self.commit(only_if_changed=True))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from remote_runtime.host.news import NO_NEWS, FailureError, News
 from remote_runtime.host.request import inputs_for
 from remote_runtime.host.saving import wording
-from remote_runtime.host.saving.chores import Chores
+from remote_runtime.host.saving.transfer import StateTransfer
 from remote_runtime.limits import Limits
 from remote_runtime.protocol import archive, events
 from remote_runtime.protocol.archive import FILES, Record
@@ -60,13 +60,13 @@ class Restorer:
 
     def __init__(
         self,
-        chores: Chores,
+        transfer: StateTransfer,
         parts: Sequence[Part],
         send: Callable[[Part], Awaitable[dict[str, str]]],
         *,
         is_overlaid: bool = False,
     ) -> None:
-        self._chores = chores
+        self._transfer = transfer
         self._parts = parts
         self._send = send
         self._is_overlaid = is_overlaid
@@ -77,13 +77,13 @@ class Restorer:
 
     async def carry_out(self) -> list[tuple[Part, dict[str, str]]]:
         """Return each part, with the names in it that could not be restored."""
-        chores, session = self._chores, self._chores.session
+        transfer, session = self._transfer, self._transfer.session
         while not await self._try_parts():
             pass
-        if await chores.ask("tidy", {}):
+        if await transfer.ask("tidy", {}):
             await self._restore_files()
         if self._is_overlaid and session.first.uploads.files:
-            await chores.open_folder(session.first.uploads.files)
+            await transfer.open_folder(session.first.uploads.files)
         outcomes = [(part, self._failed[number]) for number, part in enumerate(self._parts)]
         news: dict[str, News] = {}
         for part, failed in outcomes:
@@ -93,7 +93,7 @@ class Restorer:
 
     async def _try_parts(self) -> bool:
         """Return false if an interpreter has died, and the parts must be restored again."""
-        await self._chores.open_folder()
+        await self._transfer.open_folder()
         await self._restore_files()
         for number, part in enumerate(self._parts):
             is_wanted = part.kind != FILES and self._deaths[number] < _MAX_DEATHS_PER_PART
@@ -107,17 +107,17 @@ class Restorer:
                 self._failed[number] = await self._send(part)
 
     async def _restore_variables(self, number: int, part: Part) -> bool:
-        chores = self._chores
+        transfer = self._transfer
         # Files that fail here are ignored: the interpreter names the variables that needed them.
         await self._send(part)
-        inputs = inputs_for(part.kind, chores.session.first)
+        inputs = inputs_for(part.kind, transfer.session.first)
         if self._is_overlaid and inputs.inputs:  # Nothing is restored over a name that is set.
-            await chores.run(part.kind, "restore", [], inputs)
-        chore = await chores.run(part.kind, "restore", part.only, inputs)
+            await transfer.run(part.kind, "restore", [], inputs)
+        chore = await transfer.run(part.kind, "restore", part.only, inputs)
         if (failure := chore.failure) is None:
-            self._failed[number] = chores.names_in(chore.value)
+            self._failed[number] = transfer.names_in(chore.value)
         elif isinstance(chore.end, events.Rejected) and chore.end.is_spawn_failure:
-            raise chores.error(failure.message)
+            raise transfer.error(failure.message)
         else:
             self._failed[number] = dict.fromkeys(part.only or [SUMMARY], failure.message[:1000])
         if not chore.end.folder_kept:
@@ -132,7 +132,7 @@ class Restorer:
         return chore.end.interpreter_kept
 
 
-async def restore(chores: Chores, origin: Origin) -> Restored:
+async def restore(transfer: StateTransfer, origin: Origin) -> Restored:
     """If this raises, the caller must discard the live state, since it may be half restored."""
     restored = Restored()
 
@@ -147,17 +147,17 @@ async def restore(chores: Chores, origin: Origin) -> Restored:
                         restored.damaged.add(digest)
 
     async def send(part: Part) -> dict[str, str]:
-        order = {"part": part.kind, "only": part.only, "max_bytes": chores.max_bytes}
-        failed = await chores.ask("restore", order, records(part))
+        order = {"part": part.kind, "only": part.only, "max_bytes": transfer.max_bytes}
+        failed = await transfer.ask("restore", order, records(part))
         if not restored.damaged.isdisjoint(part.listings):
             failed.setdefault(SUMMARY, wording.DAMAGED)
         return failed
 
     try:
-        if origin.state.size_bytes > chores.max_bytes:
-            problem = f"it is over {chores.max_bytes} bytes (max_snapshot_bytes)"
-            raise chores.error(problem, ErrorKind.INPUT_LIMIT)
-        restorer = Restorer(chores, origin.state.parts, send, is_overlaid=origin.is_overlaid)
+        if origin.state.size_bytes > transfer.max_bytes:
+            problem = f"it is over {transfer.max_bytes} bytes (max_snapshot_bytes)"
+            raise transfer.error(problem, ErrorKind.INPUT_LIMIT)
+        restorer = Restorer(transfer, origin.state.parts, send, is_overlaid=origin.is_overlaid)
         outcomes = await restorer.carry_out()
     except FailureError as error:
         raise error.with_context("the session could not be restored") from None

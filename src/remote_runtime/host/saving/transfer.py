@@ -1,8 +1,10 @@
-"""The work that a sandbox is given to save or restore a session.
+"""Has a sandbox move a session's state, to save it or to restore it.
 
-A *chore* is a run with no code, in one of the session's interpreters: it moves variables to or from
-a staging folder, behind the walls and under limits. A *request* to the supervisor moves folders.
-Whoever asks for either must have the session's turn.
+- `run` has an interpreter move its variables to or from a staging folder, confined and under
+  limits. The protocol calls this a *chore*: a run with no code.
+- `ask` has the supervisor move whole folders.
+
+The caller of either must have the session's turn.
 """
 
 import asyncio
@@ -44,8 +46,8 @@ class ChoreResult(NamedTuple):
     printed: str
 
 
-class Chores:
-    """`step` is the one for whose sake they are done. `phase` is that of any failure."""
+class StateTransfer:
+    """`step` is the step that needs the save or restore. Failures are reported in `phase`."""
 
     def __init__(
         self, engine: Engine, session: SessionState, phase: Phase, step: Request | None = None
