@@ -7,25 +7,32 @@ import re
 import subprocess
 import sys
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.support.docs import BLOCKS, PAGES
 from tests.support.index import npm_registry, python_index  # noqa: F401
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
+
+def output_of(example):
+    """The text block that follows it after one empty line, if there is one."""
+    place = (example.page, example.last_line + 2, "text")
+    return next((it for it in BLOCKS if (it.page, it.line, it.language) == place), None)
+
+
 EXAMPLES = [
-    pytest.param(*block.groups(), id=f"{page.stem}-{number}")
+    pytest.param(block, output_of(block), id=f"{page.stem}-{number}")
     for page in PAGES
-    for number, block in enumerate(BLOCK.finditer(page.read_text("utf-8")))
+    for number, block in enumerate(
+        block for block in BLOCKS if (block.page, block.language) == (page.stem, "python")
+    )
 ]
 
 
-@pytest.mark.parametrize(("code", "output"), EXAMPLES)
-def test_example(request, tmp_path, code, output):
+@pytest.mark.parametrize(("block", "output"), EXAMPLES)
+def test_example(request, tmp_path, block, output):
+    code = block.text
     if "e2b" in code:
         request.getfixturevalue("e2b_standin")
     if "packages=" in code:
@@ -40,7 +47,7 @@ def test_example(request, tmp_path, code, output):
     )
 
     assert (finished.returncode, finished.stderr) == (0, ""), finished.stdout
-    assert output is None or finished.stdout == output
+    assert output is None or finished.stdout == output.text
 
 
 def anchors(page):

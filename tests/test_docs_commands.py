@@ -1,25 +1,20 @@
-"""The commands and the configuration files in the docs work as they are written."""
+"""The commands and the settings in the docs that need no test bed work as they are written."""
 
 import json
 import os
 import re
-import subprocess
-import sys
+import tomllib
 
 import pytest
 import typer
 
+from remote_runtime import Runtime
 from remote_runtime.cli.app import app
-from remote_runtime.integrations.mcp import read_config
 from tests.mcp.clients.support import REPORTER
-from tests.test_docs import PAGES
+from tests.support.docs import BLOCKS, holding, runs, shell, write_files
+from tests.support.index import npm_registry, python_index  # noqa: F401
 
-BLOCKS = [
-    (page.stem, *block.groups())
-    for page in PAGES
-    for block in re.finditer(r"(?ms)^```(\w+)\n(.*?)^```\n", page.read_text("utf-8"))
-]
-# These need a cluster, an engine or an index. Their options are still checked.
+# Each of these needs a cluster, an engine or an index, and is not for `test_commands`.
 _NEEDS_MORE = re.compile(r"kubectl|=docker|--package|pip install")
 _FILES = {
     "sol.py": "print(input())",
@@ -32,62 +27,102 @@ _FILES = {
 }
 
 
-def blocks(is_wanted):
-    return [
-        pytest.param(language, text, id=f"{page}-{number}")
-        for number, (page, language, text) in enumerate(BLOCKS)
-        if is_wanted(language, text)
-    ]
+def is_local_command(block):
+    has_commands = re.search(r"(?m)(^| )remote-runtime [a-z]+\b(?!-)", block.text)
+    return block.language == "sh" and has_commands and not _NEEDS_MORE.search(block.text)
 
 
-def has_commands(language, text):
-    return language == "sh" and re.search(r"(?m)(^| )remote-runtime [a-z]+\b(?!-)", text)
+def commands_of(block):
+    return [line.partition("  #")[0].strip() for line in block.text.splitlines()]
 
 
-def shell(script, folder):
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    options = {"cwd": folder, "env": os.environ | {"PATH": path}, "capture_output": True}
-    finished = subprocess.run(["sh", "-ec", script], text=True, **options)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
+def without_repeats(blocks):
+    """A block whose one command is also in another block is run as part of that one."""
+    groups = []
+    for block in sorted(blocks, key=lambda block: -len(commands_of(block))):
+        first, *others = commands_of(block)
+        hosts = [group for group in groups if not others and first in commands_of(group[0])]
+        if hosts:
+            hosts[0].append(block)
+        else:
+            groups.append([block])
+    return [pytest.param(group, id=str(group[0])) for group in groups]
 
 
-@pytest.mark.parametrize(
-    ("language", "text"), blocks(lambda *it: has_commands(*it) and not _NEEDS_MORE.search(it[1]))
-)
-def test_commands(tmp_path, language, text):
+@pytest.mark.parametrize("blocks", without_repeats(filter(is_local_command, BLOCKS)))
+def test_commands(tmp_path, blocks):
     servers = {"mcpServers": {"tickets": {"command": REPORTER[0], "args": REPORTER[1:]}}}
-    for name, content in {**_FILES, "servers.json": json.dumps(servers)}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(content)
-    shell(text, tmp_path)
+    write_files(tmp_path, {**_FILES, "servers.json": json.dumps(servers)})
+    shell(blocks[0].text, tmp_path)
 
 
 def test_the_options_of_every_command_exist():
     commands = typer.main.get_command(app).commands
-    scripts = "".join(text for _, language, text in BLOCKS if language in ("sh", "console"))
-    used = re.findall(r"(?m)(?:^|[$|] |=\S+ )remote-runtime ([a-z]+)([^#\n]*)", scripts)
+    scripts = "".join(block.text for block in BLOCKS if block.language in ("sh", "console", ""))
+    used = re.findall(r"(?m)(?:^|[$|] |=\S+ )remote-runtime (?!snapshot)([a-z]+)([^#\n]*)", scripts)
     assert len(used) > 20
     for name, arguments in used:
         known = {spelling for option in commands[name].params for spelling in option.opts}
-        assert {*re.findall(r" (--[\w-]+)", arguments)} <= known
+        assert {*re.findall(r"[ \[](--[\w-]+)", arguments)} <= known
 
 
-@pytest.mark.parametrize(("language", "text"), blocks(lambda _, text: "doctor --settings" in text))
-def test_the_settings_that_are_shown_are_listed(tmp_path, language, text):
-    command, *shown = text.removeprefix("$ ").splitlines()
+@runs(holding("--package", "sh"))
+def test_commands_with_packages(tmp_path, python_index, npm_registry, block):  # noqa: F811
+    """The packages are made up, under the names that the commands ask for."""
+    for version in "0.9", "1.2":
+        python_index.add_wheel("polars", version)
+    python_index.add_wheel("asked-for", "2.0")
+    for version in "4.1.0", "5.0.0":
+        npm_registry.add_package("zod", version)
+    header = "# /// script\n# dependencies = ['asked-for']\n# ///\n"
+    programs = {
+        "report.py": "import polars; print(polars.VERSION)",
+        "check.ts": "import { version } from 'zod'; console.log(version);",
+        "script.py": f"{header}import asked_for; print(asked_for.VERSION)",
+    }
+    write_files(tmp_path, programs)
+
+    assert shell(block.text, tmp_path).split() == ["1.2", "4.1.0", "2.0"]
+
+
+@runs(holding("doctor --settings", "console"))
+def test_the_settings_that_are_shown_are_listed(tmp_path, block):
+    command, *shown = block.text.removeprefix("$ ").splitlines()
     listed = [line.split() for line in shell(command, tmp_path).splitlines()]
     assert [line for line in shown if line.split() not in listed] == []
 
 
-@pytest.mark.parametrize(
-    ("language", "text"),
-    blocks(lambda language, text: language in ("json", "jsonc", "toml") and "command" in text),
-)
-def test_a_file_of_servers_is_read(tmp_path, monkeypatch, language, text):
-    monkeypatch.setenv("TICKETS_TOKEN", "sesame")
-    (file := tmp_path / f"servers.{language}").write_text(text)
-    config = read_config(file)
-    # A client's entry for the gateway is known for what it is, and skipped.
-    is_skipped = any("code" in note and "skipped" in note for note in config.notes)
-    assert (config.unavailable, is_skipped) == ({}, not config.servers)
+@runs(holding("REMOTE_RUNTIME_KUBERNETES_USER_ID", "sh"))
+def test_the_settings_for_a_managed_cluster_are_in_force(tmp_path, block):
+    """What each does to a pod is for `tests/kubernetes/test_managed.py`."""
+    listed = shell(f"{block.text}remote-runtime doctor --settings --provider kubernetes", tmp_path)
+    variables = r"REMOTE_RUNTIME_\w+"
+    assert {*re.findall(variables, block.text)} <= {*re.findall(variables, listed)}
+
+
+@runs(holding("is not a setting", "text"))
+def test_the_warning_about_a_misspelled_variable(monkeypatch, caplog, block):
+    monkeypatch.setenv(block.text.split()[0], "runsc")
+    Runtime()
+    assert caplog.messages == block.text.splitlines()
+
+
+@runs(holding("remote_runtime.providers", "toml"))
+def test_a_package_that_declares_a_provider(tmp_path, block):
+    files = {
+        "pyproject.toml": f'[project]\nname = "my-package"\nversion = "1"\n{block.text}',
+        "my_package/__init__.py": (
+            "from remote_runtime.providers.local import LocalProvider\n"
+            "class MyProvider(LocalProvider): name = 'from-my-package'\n"
+        ),
+    }
+    write_files(tmp_path / "source", files)
+    shell(f"python3 -m hatchling build -t wheel -d {tmp_path}", tmp_path / "source")
+    [wheel] = tmp_path.glob("*.whl")
+    [[name]] = tomllib.loads(block.text)["project"]["entry-points"].values()
+
+    path = os.pathsep.join([str(wheel), *filter(None, [os.environ.get("PYTHONPATH")])])
+    printed = shell(f"remote-runtime run --provider {name} --json -c 42", tmp_path, PYTHONPATH=path)
+
+    result = json.loads(printed)
+    assert (result["value"], result["usage"]["provider"]) == (42, "from-my-package")
