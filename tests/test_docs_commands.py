@@ -11,7 +11,7 @@ import typer
 from remote_runtime import Runtime
 from remote_runtime.cli.app import app
 from tests.mcp.clients.support import REPORTER
-from tests.support.docs import BLOCKS, holding, runs, shell, write_files
+from tests.support.docs import BLOCKS, ROOT, holding, runs, shell, write_files
 from tests.support.index import npm_registry, python_index  # noqa: F401
 
 # Each of these needs a cluster, an engine or an index, and is not for `test_commands`.
@@ -64,6 +64,15 @@ def test_the_options_of_every_command_exist():
     for name, arguments in used:
         known = {spelling for option in commands[name].params for spelling in option.opts}
         assert {*re.findall(r"[ \[](--[\w-]+)", arguments)} <= known
+
+
+def test_the_extras_that_are_installed_exist():
+    """pip only warns of one that does not."""
+    scripts = "".join(block.text for block in holding("pip install", "sh"))
+    named = {*re.findall(r"\.\[([\w-]+)\]", scripts)}
+    assert named
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert named <= project["optional-dependencies"].keys()
 
 
 @runs(holding("--package", "sh"))
