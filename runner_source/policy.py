@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from remote_runtime.protocol.events import Setup
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Policy(Setup):
     folder: str = ""
 

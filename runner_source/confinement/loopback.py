@@ -30,12 +30,11 @@ class Loopback(Enum):
     CLOSED = auto()
 
 
-def without_namespaces(policy: Policy) -> Loopback:
-    if policy.network or policy.unconfined:
-        return Loopback.GRANTED
+def can_be_shared(policy: Policy) -> bool:
+    """This is slow, since the kernel goes over the whole machine's table of connections."""
     # A provider that is given paths to show does not claim to block sockets, as one could be there.
     is_cut_off = policy.hides_host and (policy.blocks_network or bool(policy.read_only))
-    return Loopback.SHARED if is_cut_off and _is_alone_and_silent() else Loopback.CLOSED
+    return is_cut_off and _is_alone_and_silent()
 
 
 def create() -> list[int]:

@@ -11,6 +11,7 @@ import os
 import pwd
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from runner_source.confinement import mounts
 from runner_source.policy import Policy
@@ -18,6 +19,8 @@ from runner_source.policy import Policy
 _USERS, _GROUPS, _HOSTS = "/etc/passwd", "/etc/group", "/etc/hosts"
 _DEFAULT_NAME = "sandbox"
 _NAME, _ID, _HOME = 0, 2, 5  # fields of a line
+
+_real_path = cache(os.path.realpath)  # The same long list of folders is gone over many times.
 
 
 def name(policy: Policy) -> str:
@@ -73,8 +76,7 @@ def _is_readable(path: str, policy: Policy) -> bool:
 
 
 def _is_under(path: str, folders: Iterable[str]) -> bool:
-    real = os.path.realpath(path)
-    return any(mounts.is_within(real, os.path.realpath(folder)) for folder in folders)
+    return any(mounts.is_within(_real_path(path), _real_path(folder)) for folder in folders)
 
 
 def _as_field(text: str | None, *, otherwise: str) -> str:

@@ -178,7 +178,7 @@ def survey(policy: Policy) -> Walls:
         mounts.covered(readable),
         substitutes=users.make_up(policy),
         owns_devices=os.stat(os.devnull).st_uid == os.geteuid(),
-        loopback=loopback.without_namespaces(policy),
+        loopback=Loopback.GRANTED if policy.network else Loopback.CLOSED,
     )
     with suppress(OSError):
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
@@ -201,6 +201,8 @@ def survey(policy: Policy) -> Walls:
             if (stronger := add(walls)) != walls:
                 walls = _try(stronger) or walls
 
+    if walls.loopback is Loopback.CLOSED and loopback.can_be_shared(policy):
+        walls = walls._replace(loopback=Loopback.SHARED)
     if walls.seccomp:
         walls = walls._replace(has_listener=_has_listener(walls))
     if not walls.private_mounts and redirect.is_loaded():
@@ -238,9 +240,11 @@ def _with_own_loopback(walls: Walls) -> Walls:
 
 
 def _has_listener(walls: Walls) -> bool:
+    built = walls.filter()  # here, so that the fork server inherits it
+
     def attempt() -> None:
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-        if seccomp.install(walls.filter()) is None:
+        if seccomp.install(built) is None:
             raise OSError
 
     return linux.works_in_a_fork(attempt)

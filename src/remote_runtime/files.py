@@ -5,13 +5,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from remote_runtime.host.codec import in_slices
-from remote_runtime.host.workspace import Workspace
 from remote_runtime.limits import max_decoded_bytes
 from remote_runtime.protocol.large_values import LargeValue
 from remote_runtime.protocol.values import MalformedValueError, TooLargeError
+
+if TYPE_CHECKING:
+    from remote_runtime.host.workspace import Workspace
 
 FileName = str | os.PathLike[str]
 Content = str | bytes | bytearray | memoryview
@@ -35,7 +37,7 @@ class SessionFiles:
     Each method raises the `OSError` that the same operation would raise on the host.
     """
 
-    def __init__(self, workspace: Callable[[], Workspace]) -> None:
+    def __init__(self, workspace: Callable[[], "Workspace"]) -> None:
         self._workspace = workspace
 
     async def read(self, path: FileName) -> bytes:

@@ -8,7 +8,6 @@ those of a built-in provider, or is very close to a real one. Names here are wit
 import logging
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from remote_runtime.limits import Limits
 from remote_runtime.providers.registry import BUILT_IN_NAMES, plugin_names, settings_models
@@ -47,6 +46,12 @@ def warn_of_misspellings(provider: str) -> None:
             )
 
 
+def _closest(name: str, among: Iterable[str], *, cutoff: float) -> list[str]:
+    from difflib import get_close_matches
+
+    return get_close_matches(name, among, 1, cutoff)
+
+
 def _names_by_field(providers: Iterable[str]) -> dict[str, str]:
     """Where several of the providers have a field, it is the first one's."""
     names: dict[str, str] = {}
@@ -69,13 +74,13 @@ def _nearest_in_group(name: str, families: dict[str, list[str]]) -> str | None:
     """The two halves are judged apart, or `FLY_API_KEY` would be taken for `E2B_API_KEY`."""
     head, _, field = name.partition("_")
     head = _NICKNAMES.get(head, head)
-    groups = get_close_matches(head, families, 1, cutoff=0.8)
+    groups = _closest(head, families, cutoff=0.8)
     # A short name with two letters swapped is not close enough by that measure.
     groups += [group for group in families if sorted(group) == sorted(head)]
     if not groups:
         return None
     names = {each: each for each in _RUNTIME_NAMES} | _names_by_field(families[groups[0]])
-    nearest = get_close_matches(field, names, 1, cutoff=0.6 if head in families else 0.8)
+    nearest = _closest(field, names, cutoff=0.6 if head in families else 0.8)
     return names[nearest[0]] if nearest else None
 
 
@@ -89,4 +94,4 @@ def _nearest_ungrouped(name: str, providers: list[str], real: set[str]) -> str |
     # `MINE_MEMORY_BYTES` is close to `MEMORY_BYTES`, but is more likely another provider's.
     if name.endswith(tuple(f"_{each}" for each in ungrouped)):
         return None
-    return next(iter(get_close_matches(name, ungrouped, 1, cutoff=0.85)), None)
+    return next(iter(_closest(name, ungrouped, cutoff=0.85)), None)

@@ -72,3 +72,9 @@ def _value_of(reference: re.Match[str]) -> str:
             "in full"
         )
     return value
+
+
+def default_state_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_state_dir("remote-runtime", appauthor=False)

@@ -1,7 +1,6 @@
 """A result as text for a model, and as HTML for a notebook."""
 
 import base64
-import html
 import json
 import re
 from typing import TYPE_CHECKING
@@ -37,6 +36,8 @@ def as_text(result: "RunResult", max_chars: int) -> str:
 
 
 def as_html(result: "RunResult") -> str:
+    import html
+
     text = f"<pre>{html.escape(as_text(result, _NOTEBOOK_CHARS))}</pre>"
     images = (base64.b64encode(image).decode() for image in result.images)
     return text + "".join(f'<img alt="" src="data:image/png;base64,{image}">' for image in images)
@@ -78,6 +79,8 @@ def _readable(output: "Output") -> str:
 
 
 def _text_of_html(markup: str) -> str:
+    import html
+
     text = " ".join(_UNSEEN_ELEMENT.sub("", _shorten(markup, _MARKUP_CHARS)).split())
     text = _TAG.sub("", _CELL_END_TAG.sub(" |", _LINE_END_TAG.sub("\n", text)))
     return "\n".join(filter(None, (line.strip() for line in html.unescape(text).split("\n"))))

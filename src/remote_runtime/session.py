@@ -23,11 +23,11 @@ from remote_runtime.host.request import (
 from remote_runtime.host.session import Loss, SessionState
 from remote_runtime.host.tags import Tags
 from remote_runtime.host.uploads import Files
-from remote_runtime.host.workspace import Workspace
 from remote_runtime.limits import Limits, overlay
 from remote_runtime.results import RunResult
 
 if TYPE_CHECKING:
+    from remote_runtime.host.workspace import Workspace
     from remote_runtime.snapshots.snapshot import Snapshot
     from remote_runtime.store.head import Address
 
@@ -98,13 +98,13 @@ class Session:
     @property
     def files(self) -> SessionFiles:
         """Its working folder, which can be used at any time, even while a run is going."""
-        return SessionFiles(lambda: Workspace(*self._bind()))
+        return SessionFiles(self._workspace)
 
     def forward(self, port: int) -> AbstractAsyncContextManager[tuple[str, int]]:
         """With `async with`, give a `(host, port)` on this machine that leads to its own `port`."""
         if type(port) is not int or not 0 < port < 2**16:
             raise ValueError(f"port must be a number from 1 to 65535, not {port!r}")
-        return Workspace(*self._bind()).forward(port)
+        return self._workspace().forward(port)
 
     async def run(self, code: str, **options: Unpack[StepOptions]) -> RunResult:
         """As `Runtime.run`. `bindings` and `limits` are laid over the session's, for this run."""
@@ -184,6 +184,11 @@ class Session:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _workspace(self) -> "Workspace":
+        from remote_runtime.host.workspace import Workspace
+
+        return Workspace(*self._bind())
 
     def _with_own(self, bindings: Bindings | None) -> Bindings | BindingTable:
         """A shell step cannot call the host, and so goes without the session's bindings."""

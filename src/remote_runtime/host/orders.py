@@ -1,14 +1,17 @@
 """What is sent for a run: its `Start`, for the supervisor, and its program, for the worker."""
 
 import math
+from typing import TYPE_CHECKING
 
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import SessionState
-from remote_runtime.languages import typescript
 from remote_runtime.protocol import events
 from remote_runtime.protocol.messages import Program
 from remote_runtime.protocol.pieces import Piece
+
+if TYPE_CHECKING:
+    from remote_runtime.languages import typescript
 
 _BLOCK_BYTES = 4096
 """Files take whole blocks. Counting in them also makes most steps' `Start` like the last one's."""
@@ -39,7 +42,7 @@ def program_for(
     session: SessionState | None,
     start: events.Start,
     input_messages: int,
-    compiled: typescript.Program | None,
+    compiled: "typescript.Program | None",
 ) -> list[Piece]:
     bindings = request.bindings.descriptions
     program = Program(

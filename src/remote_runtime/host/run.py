@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from remote_runtime.host import telemetry
 from remote_runtime.host.admission import Admission, QueueEntry
@@ -26,18 +26,14 @@ from remote_runtime.host.result import notes_on_source, result_of, usage_of
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import DIED_BETWEEN_STEPS, Loss, SessionState
 from remote_runtime.host.slot import Slot
-from remote_runtime.languages import typescript
-from remote_runtime.protocol.endings import ErrorKind, Failure, Phase, infrastructure_failure
+from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
 from remote_runtime.protocol.host_side import HostRun
-from remote_runtime.protocol.messages import (
-    uncalled_functions_note,
-)
+from remote_runtime.protocol.messages import uncalled_functions_note
 from remote_runtime.results import RunResult
 
 if TYPE_CHECKING:
     from remote_runtime.host.engine import Engine
-
-_Compiled = TypeVar("_Compiled")
+    from remote_runtime.languages import typescript
 
 _SANDBOXES_TRIED = 3
 _LOOK_AGAIN_SECONDS = 1
@@ -101,7 +97,8 @@ class Run:
                     self.stop(Failure(ErrorKind.ABORT, Phase.ABORT, signal.reason))
             self._raise_if_ended()
             await self._take_turns()
-            outcome = await self._try_sandboxes(await self._compile())
+            compiled = await self._compile() if self.request.language == "typescript" else None
+            outcome = await self._try_sandboxes(compiled)
             if self.session is not None and outcome.may_have_run:
                 await self._conclude(self.session, outcome)
         except (_NotSentError, FailureError) as error:
@@ -240,35 +237,23 @@ class Run:
 
     # Running.
 
-    async def _compile(self) -> typescript.Program | None:
-        if self.request.language != "typescript":
-            return None
-        code = self.request.code
-        options = typescript.Options(self.request.mode == "script", self.session is not None)
-        compiled = _try_compiler(partial(typescript.compile_at_once, options=options), code)
-        if compiled is None:
-            cancellation = typescript.Cancellation()
-            compiler = partial(
-                typescript.compile_program, options=options, cancellation=cancellation
+    async def _compile(self) -> "typescript.Program":
+        from remote_runtime.host.compiling import NoThreadError, compile_typescript
+
+        threads, in_session = self._engine.threads, self.session is not None
+        try:
+            compiled = await compile_typescript(
+                self.request, threads, self._wait_for, in_session=in_session
             )
-            try:
-                compiling = self._engine.threads.run(lambda: _try_compiler(compiler, code))
-            except RuntimeError as error:  # the host may have no more threads
-                raise _overloaded(f"the TypeScript cannot be compiled: {error}") from None
-            try:
-                await self._wait_for(compiling)
-            finally:
-                if not compiling.done():
-                    cancellation.cancel()
-                    await asyncio.wait([compiling], timeout=_LOOK_AGAIN_SECONDS)
-            compiled = compiling.result()
+        except NoThreadError as error:
+            raise _overloaded(str(error)) from None
         if not isinstance(compiled, Failure):
             return compiled
         if self.session is not None:
             self.session.undelivered += self._uploads
         raise _NotSentError(compiled)
 
-    async def _try_sandboxes(self, compiled: typescript.Program | None) -> HostRun:
+    async def _try_sandboxes(self, compiled: "typescript.Program | None") -> HostRun:
         """Try again if the program never ran because its sandbox or its interpreter had died."""
         for tries_left in reversed(range(_SANDBOXES_TRIED)):
             self._attempt, self._uploads = None, self.request.uploads
@@ -294,7 +279,7 @@ class Run:
                 break
         return outcome
 
-    async def _try_a_sandbox(self, compiled: typescript.Program | None) -> HostRun:
+    async def _try_a_sandbox(self, compiled: "typescript.Program | None") -> HostRun:
         request, session = self.request, self.session
         slot = session.slot if session else None
         slot = slot or self._engine.pool.request(request.tenant, request.limits.memory_bytes)
@@ -345,7 +330,7 @@ class Run:
             conclusion = await session.named.conclude(self.request, outcome)
             self._saving_failure, self._news_of_saving = conclusion
 
-    async def _carry_out(self, slot: Slot, compiled: typescript.Program | None) -> HostRun:
+    async def _carry_out(self, slot: Slot, compiled: "typescript.Program | None") -> HostRun:
         request, session, engine, sandbox = self.request, self.session, self._engine, slot.sandbox
         uploads = self._uploads = session.uploads_for(request) if session else request.uploads
         self._raise_if_ended()
@@ -383,14 +368,3 @@ class Run:
 def _overloaded(why: str) -> _NotSentError:
     message = f"there is no capacity: {why}; try again later, or raise that limit"
     return _NotSentError(Failure(ErrorKind.OVERLOADED, Phase.SETUP, message))
-
-
-def _try_compiler(compiler: Callable[[str], _Compiled], code: str) -> _Compiled | Failure:
-    try:
-        return compiler(code)
-    except typescript.SourceError as error:
-        line = code.split("\n")[error.line - 1 : error.line] or [""]
-        traceback = f"SyntaxError: {error}\n    {line[0].strip()[:200]}\n"
-        return Failure(ErrorKind.EXCEPTION, Phase.PROGRAM, f"SyntaxError: {error}", traceback)
-    except Exception as error:
-        return infrastructure_failure(Phase.SETUP, f"compiling the TypeScript failed: {error}")

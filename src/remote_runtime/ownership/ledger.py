@@ -14,10 +14,11 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from remote_runtime.paths import default_state_folder
 from remote_runtime.system.locks import try_lock
 from remote_runtime.system.privacy import close_to_group, is_ours, others_can_write
 from remote_runtime.system.sharing import when_not_in_use
@@ -67,7 +68,7 @@ class Lock:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-        _locks.add(self)
+        _open_locks.add(self)
 
     def try_to_take(self) -> bool:
         return self._descriptor is not None and try_lock(self._descriptor)
@@ -92,11 +93,7 @@ class Ledger:
     ) -> None:
         """`busy_seconds`: how long to wait for another process that has the ledger locked."""
         self.busy_seconds = busy_seconds
-        if folder is None:
-            import platformdirs
-
-            folder = platformdirs.user_state_dir("remote-runtime", appauthor=False)
-        self.folder = Path(folder).absolute()
+        self.folder = Path(default_state_folder() if folder is None else folder).absolute()
         self._path = self.folder / "ledger.sqlite3"
         self._locks = self.folder / "locks"
 
@@ -112,8 +109,7 @@ class Ledger:
         if lock is None:
             raise LedgerError(f"{row.name} is in the ledger already")
         try:
-            values = astuple(replace(row, options={}))
-            values = (*values[:2], json.dumps(dict(row.options)), *values[3:])
+            values = tuple({**vars(row), "options": json.dumps(dict(row.options))}.values())
             self._execute("INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
         except BaseException:
             with suppress(OSError):
@@ -252,7 +248,7 @@ class Ledger:
             ) from None
 
 
-_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+_open_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
 # SQLite keeps the state of its locks in memory, and a child would take the parent's for its own.
@@ -261,7 +257,7 @@ _no_fork = threading.Lock()
 
 def _let_go_after_fork() -> None:
     _no_fork.release()
-    for lock in list(_locks):
+    for lock in list(_open_locks):
         lock.release()
 
 

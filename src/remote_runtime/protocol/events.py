@@ -43,12 +43,21 @@ _from_json = json.JSONDecoder().decode
 
 
 class Event:
+    """They share `==` and `repr`, since generating those for each would slow every start."""
+
     frame_type: ClassVar[FrameType]
 
     def __init_subclass__(cls, frame_type: FrameType | None = None) -> None:
         if frame_type is not None:
             cls.frame_type = frame_type
             _EVENT_TYPES[frame_type] = cls
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({listed})"
 
     def payload(self) -> bytes:
         return _to_json(vars(self)).encode()
@@ -57,7 +66,7 @@ class Event:
 # About the sandbox as a whole.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Setup(Event, frame_type=FrameType.SETUP):
     """The host's first event. Six of its fields are those of the sandbox's `Enclosure`."""
 
@@ -79,7 +88,7 @@ class Setup(Event, frame_type=FrameType.SETUP):
     memory_bytes: int | None = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Hello(Event, frame_type=FrameType.HELLO):
     version: int | None = None
     isolation: list[str] | None = None
@@ -91,24 +100,24 @@ class Hello(Event, frame_type=FrameType.HELLO):
     """What a later connection must show in its `Resume`."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Refused(Event, frame_type=FrameType.REFUSED):
     """Sent instead of `Hello`, when the sandbox cannot be set up as the host asked."""
 
     reason: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Goodbye(Event, frame_type=FrameType.GOODBYE):
     """The host is leaving for good. The end of stdin cannot say so where it may be a cut."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CloseSession(Event, frame_type=FrameType.CLOSE_SESSION):
     session: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SessionClosed(Event, frame_type=FrameType.SESSION_CLOSED):
     session: int
     is_clean: bool = False
@@ -118,7 +127,7 @@ class SessionClosed(Event, frame_type=FrameType.SESSION_CLOSED):
 # About the connection. `wire` explains these three.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Ack(Event, frame_type=FrameType.ACK):
     received_bytes: int
     ping_time: float = 0
@@ -129,7 +138,7 @@ class Ping(Ack, frame_type=FrameType.PING):
     """An acknowledgement that asks for one in return."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Resume(Event, frame_type=FrameType.RESUME):
     received_bytes: int
     transport_number: int
@@ -140,7 +149,7 @@ class Resume(Event, frame_type=FrameType.RESUME):
 # About one run, whose id is in the frame's header.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Start(Event, frame_type=FrameType.START):
     """The run's `Files` follow, and then its program as `Data`."""
 
@@ -175,12 +184,12 @@ class Start(Event, frame_type=FrameType.START):
 _latest_start: tuple[dict[str, Any], bytes] = ({}, b"")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Started(Event, frame_type=FrameType.STARTED):
     """The program has begun, and so has its wall time."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Stop(Event, frame_type=FrameType.STOP):
     keep_session: bool
     """Try to stop the program without losing its session's variables and files."""
@@ -193,7 +202,7 @@ LARGEST_IN_SANDBOX = "largest_in_sandbox"
 """The `limit` of a run or session that was ended to keep its sandbox from running out of memory."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class End(Event, frame_type=FrameType.END):
     """The last event of a run."""
 
@@ -210,7 +219,7 @@ class End(Event, frame_type=FrameType.END):
     """The interpreter is kept, with processes that go on in the background."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Rejected(End, frame_type=FrameType.REJECTED):
     """The last event of a run whose program could not be started."""
 
@@ -222,7 +231,7 @@ class Rejected(End, frame_type=FrameType.REJECTED):
 # About one request to a session, which has an id as a run does. `Data` carries its bytes.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Request(Event, frame_type=FrameType.REQUEST):
     session: int
     operation: str
@@ -235,7 +244,7 @@ class Request(Event, frame_type=FrameType.REQUEST):
     is_restoring: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Connect(Event, frame_type=FrameType.CONNECT):
     """From the supervisor, it opens a stream for a program's connection. That goes as a request."""
 
@@ -246,12 +255,12 @@ class Connect(Event, frame_type=FrameType.CONNECT):
     port: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class EndOfData(Event, frame_type=FrameType.END_OF_DATA):
     """This side will send no more, though it may still receive."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Done(Event, frame_type=FrameType.DONE):
     """The last event of a request. From the host, it cancels one that is still going."""
 
@@ -259,7 +268,7 @@ class Done(Event, frame_type=FrameType.DONE):
     reason: str = ""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Chunk(Event):
     """The next bytes of one of a run's streams."""
 

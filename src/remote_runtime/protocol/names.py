@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import dropwhile
 
@@ -64,6 +63,8 @@ def _matches(parts: list[str], pattern: str) -> bool:
 
 
 def no_such_function(namespace: str, member: str, members: Collection[str]) -> str:
+    from difflib import get_close_matches
+
     member = member[:200]
     if nearest := get_close_matches(member, members):
         hint = f"did you mean {' or '.join(nearest)}?"

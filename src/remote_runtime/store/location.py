@@ -2,8 +2,7 @@
 
 import os
 
-import platformdirs
-
+from remote_runtime.paths import default_state_folder
 from remote_runtime.settings import Settings
 from remote_runtime.store.folder import FolderBackend
 from remote_runtime.store.sessions import SessionStore
@@ -11,7 +10,7 @@ from remote_runtime.store.sessions import SessionStore
 
 def open_store(settings: Settings) -> SessionStore:
     """Nothing is read or written yet."""
-    state_dir = settings.state_dir or platformdirs.user_state_dir("remote-runtime", appauthor=False)
+    state_dir = settings.state_dir or default_state_folder()
     location = settings.session_store or os.path.abspath(os.path.join(state_dir, "sessions"))
     if os.path.isabs(location):
         return SessionStore(FolderBackend(location))

@@ -14,7 +14,7 @@ from remote_runtime import Folder
 from remote_runtime.cli.out_folder import File, OutFolder
 from remote_runtime.packages import uv_settings
 from remote_runtime.providers import ProviderError
-from remote_runtime.providers._shared import stragglers
+from remote_runtime.providers._shared import creates
 from remote_runtime.providers._shared.client import Client
 from remote_runtime.system.processes import find_program
 
@@ -32,11 +32,11 @@ def complaint(client, *arguments, **options):
 report["stalled"] = complaint(Client(sys.executable, {}), "-c", WAITS, seconds=0.1)
 report["batch"] = complaint(Client("docker.cmd", {}), "info")
 
-argv, marked = [sys.executable, "-c", WAITS, "--name=a"], {**os.environ, stragglers.MARK: "a"}
+argv, marked = [sys.executable, "-c", WAITS, "--name=a"], {**os.environ, creates.NAME_VARIABLE: "a"}
 with subprocess.Popen(argv, env=marked, stdout=subprocess.PIPE) as straggler:
     straggler.stdout.readline()
     for key, name in (("another's", "b"), ("ours", "a")):
-        report[key] = [asyncio.run(stragglers.wait_out(name, 0)), straggler.poll() is None]
+        report[key] = [asyncio.run(creates.wait_for_client(name, 0)), straggler.poll() is None]
     straggler.kill()
 
 

@@ -99,7 +99,7 @@ class ChildProcess(DirectProcess):
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, 0.1)
             else:
-                await self._stderr_ends_within(0.1)
+                await self.is_gone_within(0.1)
         self._read_stderr()
         return status
 
@@ -109,7 +109,7 @@ class ChildProcess(DirectProcess):
         self._close_pipe(self._stdin)
         if self._child.poll() is None:
             resume_with_helpers(self._child)
-            if not await self._stderr_ends_within(_GRACE_SECONDS):
+            if not await self.is_gone_within(_GRACE_SECONDS):
                 # This process alone: what it started sees it go, and cleans up after it.
                 self._child.kill()
         await self.wait()
@@ -117,7 +117,10 @@ class ChildProcess(DirectProcess):
 
     async def is_gone_within(self, seconds: float) -> bool:
         """Whether all that held its stderr has exited. The runner holds it until runs are gone."""
-        return await self._stderr_ends_within(seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._stderr_ended.wait()
+        return self._stderr_ended.is_set()
 
     def _move_to_running_loop(self) -> None:
         """A process can outlive the event loop that started it, and must still be ended."""
@@ -127,12 +130,6 @@ class ChildProcess(DirectProcess):
             self._stderr_ended.set()
         else:
             self._loop.add_reader(self._stderr.fileno(), self._read_stderr)
-
-    async def _stderr_ends_within(self, seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._stderr_ended.wait()
-        return self._stderr_ended.is_set()
 
     def _until_woken(self, pipe: IO[bytes]) -> asyncio.Future[None]:
         ready = self._waiting[pipe] = self._loop.create_future()
@@ -180,11 +177,14 @@ class ChildProcess(DirectProcess):
         if self._stderr.closed:
             return
         with suppress(BlockingIOError):
-            data = os.read(self._stderr.fileno(), _READ_BYTES)
-            self._tail = (self._tail + data)[-STDERR_TAIL_CHARS:]
-            if not data:
+            if data := os.read(self._stderr.fileno(), _READ_BYTES):
+                self._take_stderr(data)
+            else:
                 self._close_pipe(self._stderr)
                 self._stderr_ended.set()
+
+    def _take_stderr(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-STDERR_TAIL_CHARS:]
 
 
 def _let_go_after_fork() -> None:

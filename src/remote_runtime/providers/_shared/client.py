@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from remote_runtime.providers._shared.child_process import ChildProcess
-from remote_runtime.providers.seam import STDERR_TAIL_CHARS, ProviderError
+from remote_runtime.providers.seam import ProviderError
 from remote_runtime.system.processes import kill_with_helpers
 
 _ANSWER_SECONDS = 60
@@ -75,16 +75,10 @@ class _WatchedProcess(ChildProcess):
     def end_input(self) -> None:
         self._close_pipe(self._stdin)
 
-    def _read_stderr(self) -> None:
-        if self._on_stderr is None or self._stderr.closed:
-            super()._read_stderr()
-            return
-        with suppress(BlockingIOError):
-            if data := os.read(self._stderr.fileno(), 65536):
-                self._tail = (self._tail + data)[-STDERR_TAIL_CHARS:]
-                self._on_stderr(data)
-            else:
-                super()._read_stderr()
+    def _take_stderr(self, data: bytes) -> None:
+        super()._take_stderr(data)
+        if self._on_stderr is not None:
+            self._on_stderr(data)
 
 
 if sys.platform == "win32":

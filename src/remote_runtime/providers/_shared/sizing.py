@@ -4,6 +4,7 @@ from remote_runtime.providers.seam import SandboxSpec
 
 _FULL_RUNS = 4
 """How many runs may be at their limits at once before the ceilings are met."""
+CPUS = _FULL_RUNS
 _RUNNER_BYTES, _RUNNER_DISK_BYTES = 512 * 2**20, 64 * 2**20
 _SPARE_PIDS = 512  # threads count too, and a Node process has about ten
 
@@ -14,16 +15,8 @@ def scratch_bytes(spec: SandboxSpec) -> int:
 
 def memory_bytes(spec: SandboxSpec) -> int:
     # A tmpfs is charged as memory.
-    return _full_runs(spec) * spec.memory_bytes + scratch_bytes(spec) + _RUNNER_BYTES
+    return _FULL_RUNS * spec.memory_bytes + scratch_bytes(spec) + _RUNNER_BYTES
 
 
 def pids(spec: SandboxSpec) -> int:
-    return _full_runs(spec) * spec.processes + _SPARE_PIDS
-
-
-def cpus(spec: SandboxSpec) -> int:
-    return _full_runs(spec)
-
-
-def _full_runs(spec: SandboxSpec) -> int:
-    return _FULL_RUNS
+    return _FULL_RUNS * spec.processes + _SPARE_PIDS

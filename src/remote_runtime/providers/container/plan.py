@@ -48,7 +48,7 @@ class Plan:
 
     @property
     def cpus(self) -> float:
-        return round(min(self.settings.cpus or sizing.cpus(self.spec), self.info.cpus), 2)
+        return round(min(self.settings.cpus or sizing.CPUS, self.info.cpus), 2)
 
     @property
     def grants(self) -> list[str]:

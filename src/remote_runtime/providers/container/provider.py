@@ -1,13 +1,12 @@
 """The container providers: check, create, inspect, start."""
 
-import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers._shared import stragglers
-from remote_runtime.providers._shared.client import NoAnswerError, reading, sole_record
+from remote_runtime.providers._shared.client import reading, sole_record
+from remote_runtime.providers._shared.creates import Creates
 from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.container import image as images
 from remote_runtime.providers.container import inspection, mounts
@@ -71,7 +70,7 @@ class _ContainerProvider(Provider):
             Engine.from_pin(self._dialect, _pin, _pin_secrets or {}) if _pin else None
         )
         self._plans: dict[str, Plan] = {}
-        self._cut_short: set[str] = set()
+        self._creates = Creates()
 
     async def prepare(self, spec: SandboxSpec) -> Locator:
         return (await self._plan(spec)).engine.locator()
@@ -93,7 +92,7 @@ class _ContainerProvider(Provider):
 
     async def wait_out_create(self, name: str, seconds: float) -> bool:
         # The engine may carry on with a create whose client was killed here.
-        return await stragglers.wait_out(name, seconds) and name not in self._cut_short
+        return await self._creates.wait_out(name, seconds)
 
     async def list(self) -> Sequence[str]:
         return await self._engine().names()
@@ -123,15 +122,8 @@ class _ContainerProvider(Provider):
         return plan
 
     async def _ask_for_container(self, plan: Plan) -> None:
-        client = plan.engine.client.with_variables({stragglers.MARK: plan.spec.name})
-        try:
+        with self._creates.client_for(plan.spec.name, plan.engine.client) as client:
             reply = await client.call(*plan.create_arguments(), seconds=plan.spec.setup_seconds)
-        except asyncio.CancelledError:
-            self._cut_short.add(plan.spec.name)
-            raise
-        except NoAnswerError as error:
-            self._cut_short.add(plan.spec.name)
-            raise UncertainCreateError(str(error)) from None
         if self._dialect.clearly_refused(reply, plan.info):
             raise ProviderError(f"{self.name} refused to create the container: {reply.complaint}")
         if reply.status:

@@ -96,7 +96,7 @@ def pod(spec: SandboxSpec, settings: KubernetesSettings, image: str) -> dict[str
 
 def _resources(spec: SandboxSpec, settings: KubernetesSettings) -> dict[str, Any]:
     memory = settings.memory_bytes or sizing.memory_bytes(spec)
-    cpus = settings.cpus or sizing.cpus(spec)
+    cpus = settings.cpus or sizing.CPUS
     return {
         "limits": {"memory": str(memory), "cpu": f"{round(1000 * cpus)}m"},
         "requests": {

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers._shared import stragglers
-from remote_runtime.providers._shared.client import NoAnswerError, Reply, reading
+from remote_runtime.providers._shared.client import Reply, reading
+from remote_runtime.providers._shared.creates import Creates
 from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.kubernetes import manifest, network, status
 from remote_runtime.providers.kubernetes.cluster import Cluster
@@ -132,7 +132,7 @@ class KubernetesProvider(Provider):
         self._settings = configure(KubernetesSettings, arguments, group=self.name)
         self._pinned_cluster = Cluster.from_pin(_pin) if _pin else None
         self._plans: dict[str, _Plan] = {}
-        self._cut_short: set[str] = set()
+        self._creates = Creates()
         self._logged_shortfalls: Sequence[str] = ()
 
     async def prepare(self, spec: SandboxSpec) -> Locator:
@@ -165,7 +165,7 @@ class KubernetesProvider(Provider):
 
     async def wait_out_create(self, name: str, seconds: float) -> bool:
         # The cluster may carry on with a create whose client was killed here.
-        return await stragglers.wait_out(name, seconds, _FROM_STDIN) and name not in self._cut_short
+        return await self._creates.wait_out(name, seconds, _FROM_STDIN)
 
     async def list(self) -> Sequence[str]:
         return await (await self._cluster()).names()
@@ -226,9 +226,7 @@ class KubernetesProvider(Provider):
         return reply.output
 
     async def _ask_for_pod(self, plan: _Plan, pod: Mapping[str, Any]) -> Reply:
-        name = plan.spec.name
-        kubectl = plan.cluster.kubectl.with_variables({stragglers.MARK: name})
-        try:
+        with self._creates.client_for(plan.spec.name, plan.cluster.kubectl) as kubectl:
             return await kubectl.call(
                 "create",
                 _FROM_STDIN,
@@ -238,9 +236,3 @@ class KubernetesProvider(Provider):
                 end_input=True,
                 seconds=plan.spec.setup_seconds,
             )
-        except asyncio.CancelledError:
-            self._cut_short.add(name)
-            raise
-        except NoAnswerError as error:
-            self._cut_short.add(name)
-            raise UncertainCreateError(str(error)) from None

@@ -33,6 +33,8 @@ class _LocalSandbox(Sandbox):
         self.enclosure = Enclosure(unconfined=True)
         self.launcher: list[str] = []
         self.cgroup: str | None = None
+        self.probe: ChildProcess | None = None
+        """It has shown that `launcher` works. Its exit is slow, so the next process starts first."""
         self._processes: list[ChildProcess] = []
         os.mkdir(self.folder, 0o700)
 
@@ -50,10 +52,12 @@ class _LocalSandbox(Sandbox):
             file.write(data)
 
     async def spawn(self, argv: Sequence[str]) -> ChildProcess:
-        self._processes.append(
-            ChildProcess([*self.launcher, *argv], visibility.clean_environment())
-        )
-        return self._processes[-1]
+        process = ChildProcess([*self.launcher, *argv], visibility.clean_environment())
+        self._processes.append(process)
+        probe, self.probe = self.probe, None
+        if probe is not None:
+            await probe.terminate()
+        return process
 
     async def end_processes(self) -> None:
         for process in self._processes:
@@ -246,10 +250,11 @@ async def _try_bubblewrap(
     for name in bubblewrap.MADE_UP_FILES:
         await sandbox.write_file(name, b"")
     sandbox.launcher = launcher
-    probe = await sandbox.spawn([sandbox.python, "-I", "-S", "-c", ""])
-    status = await probe.wait()
-    await probe.terminate()
-    if status == 0:
+    probe = await sandbox.spawn([sandbox.python, "-I", "-S", "-c", "print()"])
+    if await probe.read() == b"\n":
+        sandbox.probe = probe
         return None
+    await probe.wait()
+    await probe.terminate()
     sandbox.launcher = []
     return f"it failed here: {probe.stderr_tail.strip()}"
