@@ -177,6 +177,15 @@ async def test_limits_stop_a_command_whatever_its_timeout(local, shell):
         assert await session.running()
 
 
+async def test_the_runtimes_limits_apply_where_the_client_sets_none():
+    async with (
+        Runtime("local", limits=Limits(output_bytes="2MiB")) as runtime,
+        started(runtime, limits=Limits(wall_seconds=60)) as session,
+    ):
+        flood = await session.exec("head", "-c", "5000000", "/dev/zero", shell=False)
+    assert (flood.exit_code, b"output_bytes" in flood.stderr) == (137, True)
+
+
 async def test_files(runtime):
     async with started(runtime) as session:
         await session.write(Path("a/b.bin"), io.BytesIO(BYTES))

@@ -33,6 +33,7 @@ from remote_runtime import (
     SyncRuntime,
 )
 from remote_runtime.integrations._endings import is_for_the_model
+from remote_runtime.integrations._limits import limits_in_force
 from remote_runtime.integrations._threads import on_a_thread
 
 _Value = TypeVar("_Value")
@@ -108,8 +109,7 @@ class Box:
             if isinstance(self._own, SyncRuntime):
                 self._own.close()
             raise
-        overrides = limits.model_dump(exclude_unset=True) if limits else {}
-        self.limits = self._runtime.limits.model_copy(update=overrides)
+        self.limits = limits_in_force(self._runtime, limits)
 
     def blocking(self, work: Coroutine[Any, Any, _Value]) -> _Value:
         """Run `work` on this thread, with no event loop. It may await nothing but this box."""

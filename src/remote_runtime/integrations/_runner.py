@@ -32,6 +32,7 @@ from remote_runtime.integrations._conversations import (
 from remote_runtime.integrations._endings import Watch, with_advice
 from remote_runtime.integrations._grants import describe_grants
 from remote_runtime.integrations._lifetime import ClosedByWith, Lifetime
+from remote_runtime.integrations._limits import limits_in_force
 from remote_runtime.integrations._threads import Function, awaited, on_a_thread, on_loop, waited_for
 from remote_runtime.integrations._turns import TURNS
 from remote_runtime.integrations._warm import Handle
@@ -88,12 +89,9 @@ class Runner:
             and self._on_result == other._on_result
         )
 
-    def limit(self, name: str) -> int:
-        """The value in force: the adapter's own, or else the runtime's."""
-        limits = self.options["limits"]
-        if limits is None or name not in limits.model_fields_set:
-            limits = self.lifetime.runtime.limits
-        return int(getattr(limits, name))
+    @property
+    def limits(self) -> Limits:
+        return limits_in_force(self.lifetime.runtime, self.options["limits"])
 
     @property
     def grants(self) -> str:
@@ -144,7 +142,7 @@ class Runner:
         is_too_large = result.error and result.error.kind == ErrorKind.INPUT_LIMIT
         has_more_than_code = self.options["files"] or self.callers.has_conversations
         may_be_the_rest = is_too_large and has_more_than_code
-        if may_be_the_rest and len(code.encode(errors="replace")) <= self.limit("code_bytes"):
+        if may_be_the_rest and len(code.encode(errors="replace")) <= self.limits.code_bytes:
             raise RunFailedError(result)  # No program can shrink the files, or the stored state.
         return watch.settle(result)
 

@@ -137,7 +137,7 @@ class CodeExecutor(WritesFiles, PythonExecutor):
     def __call__(self, code_action: str) -> CodeOutput:
         self._logs, self._images, self._failure = "", ([], ""), None
         try:
-            step = Step(self._tools, self._keep_types, self._runner.limit("decoded_bytes"))
+            step = Step(self._tools, self._keep_types, self._runner.limits.decoded_bytes)
             caller = self._caller = self._caller or self._runner.callers.find({})
             run = self._run_in_conversation if caller.conversation else self._run_in_session
             preparation, result = run(caller, step, code_action)

@@ -12,6 +12,7 @@ from agents.sandbox.types import ExecResult
 
 from remote_runtime import AbortSignal, ErrorKind, Limits, RunFailedError, RunResult, Runtime
 from remote_runtime.integrations._endings import is_for_the_model
+from remote_runtime.integrations._limits import limits_in_force
 
 _CHUNK_BYTES = 2**20
 _MAX_PATH_CHARS = 4096
@@ -44,7 +45,6 @@ with tempfile.TemporaryFile() as errors:
 
 class Commands:
     def __init__(self, runtime: Runtime | None, limits: Limits | None, tenant: str | None) -> None:
-        self.limits = limits or Limits()
         self.losses = 0
         """How many times the folder has been lost."""
         self.held = AsyncExitStack()
@@ -52,6 +52,7 @@ class Commands:
         if runtime is None:
             runtime = Runtime()
             self.held.push_async_exit(runtime)
+        self._limits = limits_in_force(runtime, limits)
         self.session = runtime.session(
             limits=limits, tenant=tenant, background=True, return_files=False
         )
@@ -100,7 +101,7 @@ class Commands:
         """
         output = io.BytesIO() if sink is None else sink
         # An archive has a header for each file, so it can be larger than the folder.
-        max_bytes = self.limits.output_bytes if sink is None else 2 * self.limits.disk_bytes
+        max_bytes = self._limits.output_bytes if sink is None else 2 * self._limits.disk_bytes
         refusal = ""
 
         def take() -> bytes:
