@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from remote_runtime import Runtime
+from remote_runtime import Runtime, SyncRuntime
 from remote_runtime.providers.container import DockerProvider
 from tests import test_habits as habits
 from tests.container.test_programs import python_with_our_packages
@@ -119,6 +119,17 @@ def test_the_agent_brings_back_exactly_its_changes_from_e2b(check_agent, e2b_sta
 @in_docker
 def test_the_agent_brings_back_exactly_its_changes_from_docker(check_agent, engine):  # noqa: F811
     check_agent("docker")
+
+
+def test_the_agents_patch_can_be_made_from_a_subfolder(hosts_git_is_unconfigured, tmp_path):
+    example = runpy.run_path(str(AGENT))
+    example["make_repository"](tmp_path)
+    with (
+        SyncRuntime("local") as runtime,
+        runtime.session(language="shell", files={".": tmp_path}) as session,
+    ):
+        session.run("rm TODO && mkdir docs && cd docs").raise_for_error()
+        assert b"-The total is wrong." in example["patch_of"](session)
 
 
 def test_the_agent_runs_as_a_script(hosts_git_is_unconfigured):

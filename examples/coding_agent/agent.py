@@ -44,8 +44,13 @@ def mend(session: SyncSession) -> bytes:
     crash = session.run("import ctypes; ctypes.string_at(0)", language="python")
     print(f"Crashed: variables lost {crash.state_lost}, files lost {crash.files_lost}")
     print("Tests after the crash:", run_tests())
+    return patch_of(session)
 
-    session.run("git add --all && git diff --cached --binary >.git/patch").raise_for_error()
+
+def patch_of(session: SyncSession) -> bytes:
+    # The shell stays in whichever subfolder the last command left it, so git is asked for `.git`.
+    diff = 'git add --all && git diff --cached --binary >"$(git rev-parse --git-dir)/patch"'
+    session.run(diff).raise_for_error()
     return session.files.read(".git/patch")
 
 
