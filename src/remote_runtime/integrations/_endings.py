@@ -14,6 +14,8 @@ from remote_runtime import (
 )
 from remote_runtime.integrations._conversations import ConversationError
 
+KILLED_STATUS = 137
+"""The exit status given for a command that a limit stopped, as a shell reports SIGKILL."""
 _LISTED_CALLS = 20
 
 
@@ -33,6 +35,13 @@ def is_for_the_model(result: RunResult) -> bool:
     if error.phase == Phase.SAVE:  # The state is too large, slow or harmful to save.
         return error.kind != ErrorKind.STORE
     return error.phase == Phase.PROGRAM
+
+
+def is_unsaved_after(result: RunResult, *, was_unsaved: bool) -> bool:
+    """Whether a named session may hold more than its store does, after a step that ended so."""
+    if (error := result.error) is None:
+        return False
+    return error.phase == Phase.SAVE if error.may_have_run else was_unsaved
 
 
 def with_advice(result: RunResult) -> RunResult:

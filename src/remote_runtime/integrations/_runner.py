@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -22,6 +22,7 @@ from remote_runtime import (
     Runtime,
     SyncRuntime,
 )
+from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._conversations import (
     Caller,
     Callers,
@@ -97,6 +98,18 @@ class Runner:
     def grants(self) -> str:
         """Sentences to append, on the runtime's packages and allow-list. Without those, none."""
         return describe_grants(self.lifetime.runtime, self.options["language"])
+
+    def catalog(self, entries: Iterable[Entry], *, has_images: bool) -> Catalog:
+        """The catalog of these tools, whose description also tells of this runner's settings."""
+        return Catalog(
+            entries,
+            self.options["language"],
+            self.options["mode"],
+            has_images=has_images,
+            files=self.options["files"],
+            keeps_state=self.callers.has_conversations,
+            grants=self.grants,
+        )
 
     # Programs.
 

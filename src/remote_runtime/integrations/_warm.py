@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from remote_runtime import Phase, RunResult, Session, SyncSession
+from remote_runtime import RunResult, Session, SyncSession
+from remote_runtime.integrations._endings import is_unsaved_after
 from remote_runtime.integrations._threads import on_a_thread
 
 MOST_IDLE_SESSIONS = 64
@@ -29,8 +30,7 @@ class Handle:
 
     def note(self, result: RunResult) -> RunResult:
         """Take in how a step has ended, and return its result."""
-        if result.error is None or result.error.may_have_run:
-            self.is_unsaved = result.error is not None and result.error.phase == Phase.SAVE
+        self.is_unsaved = is_unsaved_after(result, was_unsaved=self.is_unsaved)
         return result
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from remote_runtime import ErrorKind, Files, Limits, Runtime, SyncRuntime
 from remote_runtime.integrations._box import Box
+from remote_runtime.integrations._endings import KILLED_STATUS
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._lifetime import ClosedByWith
 
@@ -32,7 +33,7 @@ __all__ = ["Sandbox"]
 _Result = TypeVar("_Result", EditResult, GlobResult, GrepResult, LsResult, ReadResult, WriteResult)
 
 _is_file_operation = ContextVar("is_file_operation", default=False)
-_TIMED_OUT, _KILLED = 124, 137  # the statuses that `timeout` and a shell would give
+_TIMED_OUT_STATUS = 124  # as the `timeout` command gives
 _ERROR_CODES: dict[int | None, str] = {
     errno.ENOENT: "file_not_found",
     errno.EACCES: "permission_denied",
@@ -204,7 +205,7 @@ class Sandbox(ClosedByWith, BaseSandbox):
         remarks = list(result.notes) if has_notes else []
         if stop is not None:
             remarks.append(f"The command was stopped: {stop.message}")
-            exit_code = _TIMED_OUT if stop.kind == ErrorKind.TIMEOUT else _KILLED
+            exit_code = _TIMED_OUT_STATUS if stop.kind == ErrorKind.TIMEOUT else KILLED_STATUS
         if ending.not_saved:
             remarks.append(ending.not_saved)
         elif result.state_note and (result.files_lost or (self._box.is_named and stop is not None)):

@@ -1,19 +1,18 @@
 """A sandbox provider for FastMCP's code mode."""
 
-import inspect
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
-from remote_runtime.integrations._catalog import Catalog, Entry
+from remote_runtime.integrations._catalog import Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, left_out
 from remote_runtime.integrations._runner import OnResult, Runner, WritesFiles
-from remote_runtime.integrations._threads import Function
+from remote_runtime.integrations._threads import Function, awaited
 
 with needs_extra("fastmcp"):
     from fastmcp import Context, FastMCP
@@ -76,17 +75,8 @@ class CodeSandbox(WritesFiles):
         self._has_images = images
         server.add_middleware(_ProtocolErrors())
         server.add_middleware(_Additions())
-        keeps_state = conversation is not None
-        if mode != "function" or files or keeps_state or self._runner.grants:
-            catalog = Catalog(
-                [_CALL_TOOL],
-                "python",
-                mode,
-                has_images=images,
-                files=files,
-                keeps_state=keeps_state,
-                grants=self._runner.grants,
-            )
+        if mode != "function" or files or conversation is not None or self._runner.grants:
+            catalog = self._runner.catalog([_CALL_TOOL], has_images=images)
             server.add_middleware(_Description(server, self, catalog.describe()))
         server.add_provider(_Lifetime(self._runner))
 
@@ -123,8 +113,7 @@ def _beside_the_value(result: RunResult) -> str:
 def _function(function: Callable[..., Any]) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            value = function(*args, **kwargs)
-            return await value if inspect.isawaitable(value) else value
+            return await awaited(function(*args, **kwargs))
         except Exception as error:
             if is_infrastructure(error) or is_infrastructure(error.__cause__):
                 raise

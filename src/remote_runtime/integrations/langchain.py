@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
-from remote_runtime.integrations._catalog import Catalog, Entry
+from remote_runtime.integrations._catalog import Entry
 from remote_runtime.integrations._conversations import Choice, ConversationError, Id
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
@@ -76,15 +76,7 @@ class CodeTool(ClosedByItsUser, WritesFiles, BaseTool):
         runner.lifetime.hold()  # for good, since only `close` ends it
         listed = list(tools)
         has_images = wants_images(images, mode)
-        catalog = Catalog(
-            map(_entry, listed),
-            language,
-            mode,
-            has_images=has_images,
-            files=files,
-            keeps_state=conversation is not None,
-            grants=runner.grants,
-        )
+        catalog = runner.catalog(map(_entry, listed), has_images=has_images)
         by_name = {tool.name: tool for tool in listed}
         super().__init__(
             name=name,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from remote_runtime import Files, Limits, Mode, RunFailedError, RunResult, Runtime, SyncRuntime
-from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
+from remote_runtime.integrations._catalog import PARAMETERS, Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
@@ -71,18 +71,11 @@ class CodeTool(ClosedByItsUser, WritesFiles, FunctionTool):
         self._runner.lifetime.hold()  # for good, since only `close` ends it
         self._has_images = wants_images(images, mode)
         listed = list(map(_checked, tools))
-        self._catalog = Catalog(
-            (
-                Entry(tool.name, tool.description, tool.params_json_schema, tool.output_json_schema)
-                for tool in listed
-            ),
-            language,
-            mode,
-            has_images=self._has_images,
-            files=files,
-            keeps_state=conversation is not None,
-            grants=self._runner.grants,
-        )
+        entries = [
+            Entry(tool.name, tool.description, tool.params_json_schema, tool.output_json_schema)
+            for tool in listed
+        ]
+        self._catalog = self._runner.catalog(entries, has_images=self._has_images)
         self._tools = {tool.name: tool for tool in listed}
         super().__init__(name, self._catalog.describe(), PARAMETERS, self._invoke)
 

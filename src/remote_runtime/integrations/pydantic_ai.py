@@ -109,18 +109,11 @@ class CodeToolset(WritesFiles, WrapperToolset[AgentDepsT]):
             raise UserError(f"a wrapped tool is named {self.name!r}; give CodeToolset another name")
         definitions = {name: tool.tool_def for name, tool in inside.items()}
         has_images = wants_images(self.images, self.mode) and _may_take_images(ctx.model)
-        catalog = Catalog(
-            (
-                Entry(name, tool.description, tool.parameters_json_schema, tool.return_schema)
-                for name, tool in definitions.items()
-            ),
-            self.language,
-            self.mode,
-            has_images=has_images,
-            files=self.files,
-            keeps_state=self.conversation is not None,
-            grants=self._runner.grants,
-        )
+        entries = [
+            Entry(name, tool.description, tool.parameters_json_schema, tool.return_schema)
+            for name, tool in definitions.items()
+        ]
+        catalog = self._runner.catalog(entries, has_images=has_images)
         definition = ToolDefinition(
             name=self.name,
             description=catalog.describe(),

@@ -17,6 +17,7 @@ from remote_runtime import (
     SyncRuntime,
 )
 from remote_runtime.integrations._box import Box, FilesLostError
+from remote_runtime.integrations._endings import KILLED_STATUS
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._lifetime import ClosedByWith
 
@@ -34,7 +35,6 @@ with needs_extra("pydantic-ai"):
 __all__ = ["SandboxBackend"]
 
 _PROVIDER = "remote-runtime"
-_KILLED = 137  # the status that a shell would give
 
 
 class _Description(NamedTuple):
@@ -156,7 +156,7 @@ class SandboxBackend(ClosedByWith):
             stderr += f"\n[{ending.not_saved}]"
         elif stop is not None and box.is_named and ending.result.state_note:
             stderr += f"\n[{ending.result.state_note}]"
-        exit_code = _KILLED if ending.exit_code is None else ending.exit_code
+        exit_code = KILLED_STATUS if ending.exit_code is None else ending.exit_code
         return CommandResult(exit_code=exit_code, stdout=stdout, stderr=stderr)
 
     async def read_bytes(self, path: str) -> bytes:

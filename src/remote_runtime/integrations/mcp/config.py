@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
-from itertools import accumulate
 from pathlib import Path
 
 from remote_runtime import ConfigurationError, Runtime, identifier_for
 from remote_runtime.codemode import RESERVED_NAMES, CodeMode, Group, Policy
+from remote_runtime.codemode.policy import could_reach
 from remote_runtime.integrations.mcp import dialects, entries
 from remote_runtime.integrations.mcp.approvals import Approvals
 from remote_runtime.integrations.mcp.dialects.common import Dialect
@@ -157,16 +156,15 @@ def _patterns(node: Node, listed: Collection[str], active: Collection[str]) -> l
     """Code mode refuses a pattern for a server that it lacks, so those for skipped ones go."""
     patterns = _names(node)
     for item, pattern in zip(node.items(), patterns, strict=True):
-        if not _could_reach(pattern, listed):
+        if not _could_reach_any(pattern, listed):
             raise item.refuse(f"it matches no server; there are {', '.join(listed) or 'none'}")
-    return [pattern for pattern in patterns if _could_reach(pattern, active)]
+    return [pattern for pattern in patterns if _could_reach_any(pattern, active)]
 
 
-def _could_reach(pattern: str, servers: Collection[str]) -> bool:
-    """Whether it could match some tool of theirs. A wildcard can span the dot."""
-    names = [*servers, *(identifier_for(name, is_global=True) for name in servers)]
-    starts = list(accumulate(f"{pattern}.*"))
-    return any(fnmatchcase(f"{name}.", start) for name in names for start in starts)
+def _could_reach_any(pattern: str, servers: Collection[str]) -> bool:
+    """Whether it could match a tool of one of them, under the server's own name or a program's."""
+    names = [*servers, *map(identifier_for, servers)]
+    return any(could_reach(pattern, name) for name in names)
 
 
 def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Group:

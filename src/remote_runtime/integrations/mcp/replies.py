@@ -33,7 +33,7 @@ def reply_to(
 ) -> types.CallToolResult:
     shown = with_images_shown(result)
     images, images_left_out = images_of(shown)
-    advice = images_left_out.splitlines()[1:]
+    advice = images_left_out.strip().splitlines()
     data: dict[str, Any] = {"ok": result.ok, "value": None, "error": None}
     if (encoded := _encoded(result.value)) is not None:
         data["value"] = from_json(encoded)
@@ -42,13 +42,14 @@ def reply_to(
         data["value_preview"] = RunResult(value=shown.value).to_text(_PART_CHARS)
         # There is nothing to put right if it was only its images that made it large.
         advice += [_TOO_LARGE] * (shown is result or _encoded(shown.value) is None)
+    traceback = ""
     if (error := result.error) is not None:
         data["error"] = error.model_dump(mode="json", exclude={"traceback"})
         data["error"]["message"] = error.message[:_MESSAGE_CHARS]
         if error.traceback:
-            data["error"]["traceback"] = _ends_of(error.traceback)
+            data["error"]["traceback"] = traceback = _ends_of(error.traceback)
     notes = _within_bound([*advice, *result.notes])
-    used = [data.get("value_preview", ""), _ends_of(error.traceback or "") if error else "", *notes]
+    used = [data.get("value_preview", ""), traceback, *notes]
     data |= _if_any(
         logs=_logs(result, _TEXT_CHARS - sum(map(len, used))),
         files=[name[:255] for name in list(result.files)[:_MOST_FILES]],

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from remote_runtime import Phase, RunResult, StoreError
+from remote_runtime import RunResult, StoreError
 from remote_runtime.codemode import CodeMode, CodeSession
+from remote_runtime.integrations._endings import is_unsaved_after
 
 MAX_NAME_CHARS = 128
 _MAX_OPEN = 8
@@ -37,7 +38,7 @@ class _Handle:
     session: CodeSession
     calls: int = 0
     """How many are going, or waiting for their turn."""
-    may_be_unsaved: bool = False
+    is_unsaved: bool = False
 
 
 class Sessions:
@@ -62,8 +63,7 @@ class Sessions:
         handle.calls += 1
         try:
             result = await handle.session.execute(code, **options)
-            if (error := result.error) is None or error.may_have_run:
-                handle.may_be_unsaved = error is not None and error.phase is Phase.SAVE
+            handle.is_unsaved = is_unsaved_after(result, was_unsaved=handle.is_unsaved)
             return result
         finally:
             handle.calls -= 1
@@ -97,5 +97,5 @@ class Sessions:
             if not idle:
                 return
             # Closing a session loses whatever it has yet to save, so such a one goes last.
-            oldest = min(idle, key=lambda key: self._open[key].may_be_unsaved)
+            oldest = min(idle, key=lambda key: self._open[key].is_unsaved)
             await self._open.pop(oldest).session.aclose()

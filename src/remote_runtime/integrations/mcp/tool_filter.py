@@ -15,7 +15,8 @@ class ToolFilter:
     def __init__(self, included: Collection[str] | None, excluded: Collection[str]) -> None:
         self._included = _patterns(["*"] if included is None else included)
         self._excluded = _patterns(excluded)
-        self._unchecked = {name for name in [*(included or ()), *excluded] if not {*"*?"} & {*name}}
+        names = [*(included or ()), *excluded]
+        self._unchecked = {name for name in names if not has_wildcard(name)}
 
     def passes(self, tool: str) -> bool:
         is_included = any(fnmatchcase(tool, pattern) for pattern in self._included)
@@ -30,6 +31,10 @@ class ToolFilter:
                 logging.getLogger("remote_runtime").warning(
                     problem, server or "a server", name, meant
                 )
+
+
+def has_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
 
 
 def _patterns(names: Collection[str]) -> list[str]:

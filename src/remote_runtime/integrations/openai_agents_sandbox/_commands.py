@@ -11,14 +11,12 @@ from agents.sandbox.errors import ExecTimeoutError, ExecTransportError
 from agents.sandbox.types import ExecResult
 
 from remote_runtime import AbortSignal, ErrorKind, Limits, RunFailedError, RunResult, Runtime
-from remote_runtime.integrations._endings import is_for_the_model
+from remote_runtime.integrations._endings import KILLED_STATUS, is_for_the_model
 from remote_runtime.integrations._limits import limits_in_force
 
 _CHUNK_BYTES = 2**20
 _MAX_PATH_CHARS = 4096
 _MAX_UNSEEN_CHARS = 2**16
-_KILLED = 137
-"""The status of a command that a limit stopped, as a shell reports SIGKILL."""
 
 # The agent's commands never run in the Python interpreter, so nothing else sees these changes.
 _FIND_FOLDER = """
@@ -81,7 +79,7 @@ class Commands:
         """
         args = _with_environment(argv, environment)
         result = await self._step(argv, seconds, '"$@"', language="shell", args=args)
-        status = _KILLED if result.exit_code is None else result.exit_code
+        status = KILLED_STATUS if result.exit_code is None else result.exit_code
         (stdout, stderr), self._unseen = self._unseen, ("", "")
         stdout, stderr = stdout + result.stdout, stderr + result.stderr + _remarks(result)
         return ExecResult(stdout=stdout.encode(), stderr=stderr.encode(), exit_code=status)
@@ -136,7 +134,7 @@ class Commands:
             case [int(status), bytes(stderr)] if not refusal:
                 return ExecResult(stdout=stdout, stderr=stderr, exit_code=status)
         reason = refusal or (result.error.message if result.error else "the reply was malformed")
-        return ExecResult(stdout=stdout, stderr=reason.encode(), exit_code=_KILLED)
+        return ExecResult(stdout=stdout, stderr=reason.encode(), exit_code=KILLED_STATUS)
 
     async def _step(
         self,

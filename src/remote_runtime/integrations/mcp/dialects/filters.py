@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from remote_runtime.integrations.mcp.document import Node
+from remote_runtime.integrations.mcp.tool_filter import has_wildcard
 
 _DENY_LISTS = ("disabledTools", "excludeTools", "disabled_tools")
 # Each allow-list, and whether "*" means every tool in it. Gemini and Codex compare whole names.
@@ -65,10 +66,6 @@ def plain_name(name: str, node: Node) -> str:
     if _VARIABLE.search(name):
         raise node.refuse("a variable is not expanded here; write the name itself")
     return name.strip()
-
-
-def has_wildcard(pattern: str) -> bool:
-    return "*" in pattern or "?" in pattern
 
 
 def after_prefix(pattern: str, prefix: str) -> list[str]:

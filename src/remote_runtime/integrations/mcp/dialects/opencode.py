@@ -7,11 +7,11 @@ from remote_runtime.integrations.mcp.dialects.common import USE_APPROVE, USE_DEN
 from remote_runtime.integrations.mcp.dialects.filters import (
     ToolLists,
     after_prefix,
-    has_wildcard,
     original_spellings,
     plain_name,
 )
 from remote_runtime.integrations.mcp.document import Node
+from remote_runtime.integrations.mcp.tool_filter import has_wildcard
 from remote_runtime.integrations.mcp.variables import Syntax
 
 

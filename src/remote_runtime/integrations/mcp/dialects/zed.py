@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from remote_runtime.integrations.mcp.dialects.common import USE_APPROVE, Dialect
-from remote_runtime.integrations.mcp.dialects.filters import ToolLists, has_wildcard
+from remote_runtime.integrations.mcp.dialects.filters import ToolLists
 from remote_runtime.integrations.mcp.document import Node
+from remote_runtime.integrations.mcp.tool_filter import has_wildcard
 from remote_runtime.integrations.mcp.variables import Syntax
 
 # Zed's default profile, and the only one in which every server's tools are on unless turned off.
