@@ -67,7 +67,7 @@ async def execute(client, code, language="python", **arguments):
     return await client.call_tool("execute", {"code": code, "language": language, **arguments})
 
 
-async def value_of(client, code, language="python"):
-    reply = await execute(client, code, language)
+async def value_of(client, code, language="python", **arguments):
+    reply = await execute(client, code, language, **arguments)
     assert not reply.is_error, reply.content[0].text
     return reply.structured_content["value"]

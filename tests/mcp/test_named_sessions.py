@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from functools import partial
 from urllib.parse import quote
 
 import pytest
@@ -13,6 +14,7 @@ from remote_runtime import Runtime
 from remote_runtime.codemode import CodeMode
 from remote_runtime.integrations.mcp import sessions
 from remote_runtime.ownership import collect_garbage, list_sandboxes
+from tests.mcp import support
 from tests.mcp.support import COMMAND, SHOP_ENTRY, configured, connect, until
 from tests.support.leaks import live_descendants
 
@@ -30,23 +32,16 @@ async def main():
 asyncio.run(main())
 """
 
+execute = partial(support.execute, session="work")
+value_of = partial(support.value_of, session="work")
+
 
 def walled(folder, groups=WALLS):
     return configured(folder, {"crm": SHOP_ENTRY, "web": SHOP_ENTRY}, groups=groups)
 
 
-async def execute(client, code, session="work", **arguments):
-    return await client.call_tool("execute", {"code": code, "session": session, **arguments})
-
-
-async def value(client, code, session="work"):
-    reply = await execute(client, code, session)
-    assert not reply.is_error, reply.content[0].text
-    return reply.structured_content["value"]
-
-
 async def complaint(client, code, session="work"):
-    reply = await execute(client, code, session)
+    reply = await execute(client, code, session=session)
     assert reply.is_error
     return reply.content[0].text
 
@@ -63,7 +58,7 @@ async def test_a_session_and_its_group_outlast_a_killed_gateway(tmp_path, monkey
             "open('notes.txt', 'w').write('kept')\n"
             "lazy = (n for n in prices)"
         )
-        await value(client, code)
+        await value_of(client, code)
         [gateway] = {record.owner_pid for record in list_sandboxes()}
         os.kill(gateway, signal.SIGKILL)
         with pytest.raises(MCPError):
@@ -95,19 +90,21 @@ async def test_two_gateways_share_a_tenant_and_one_loses_a_race(tmp_path):
         connect([*walled(tmp_path), "--tenant", "ann"]) as one,
         connect([*walled(elsewhere, {"renamed": WALLS["inside"]}), "--tenant", "ann"]) as other,
     ):
-        await value(one, "n = 1")
+        await value_of(one, "n = 1")
         losing = asyncio.create_task(execute(one, f"n = 2; await crm.wait(path={str(gate)!r})"))
         await until(gate.exists)
-        assert await value(other, "n += 10; n") == 11
+        assert await value_of(other, "n += 10; n") == 11
         gate.unlink()
         reply = await losing
         assert reply.is_error
         assert reply.structured_content["error"]["kind"] == "conflict"
         assert "are not undone" in reply.structured_content["state_note"]
         assert reply.structured_content["state_note"] in reply.content[0].text
-        assert await value(one, "n") == 11
+        assert await value_of(one, "n") == 11
 
-        cancelled = asyncio.create_task(execute(one, f"await crm.wait(path={str(gate)!r})", "b"))
+        cancelled = asyncio.create_task(
+            execute(one, f"await crm.wait(path={str(gate)!r})", session="b")
+        )
         await until(gate.exists)
         cancelled.cancel()
         assert "closed to this session" in await complaint(one, READ_WEB, "b")
@@ -121,7 +118,7 @@ async def test_each_client_of_each_folder_or_script_has_its_own_names(tmp_path):
         )
         about = types.Implementation(name=name, version="1")
         async with Client(stdio_client(parameters, errlog=sys.stderr), client_info=about) as client:
-            await value(client, "1")
+            await value_of(client, "1")
 
     (tmp_path / "own.py").write_text(SCRIPT)
     await asyncio.gather(visit("chat: app", *COMMAND), visit("editor", sys.executable, "own.py"))
@@ -138,12 +135,12 @@ async def test_order_the_stash_bad_names_and_a_broken_store(tmp_path):
         assert "`session`" in tool.description
 
         steps = ["seen = []", *(f"seen.append({number})" for number in range(5)), "seen"]
-        assert (await asyncio.gather(*(value(client, s) for s in steps)))[-1] == [0, 1, 2, 3, 4]
+        assert (await asyncio.gather(*(value_of(client, s) for s in steps)))[-1] == [0, 1, 2, 3, 4]
 
-        reply = await execute(client, "await stash.put('k', 1); '/mnt/data'", None)
+        reply = await execute(client, "await stash.put('k', 1); '/mnt/data'", session=None)
         assert "Note:" in reply.content[0].text
         assert [*reply.structured_content] == ["ok", "value", "error", "notes"]
-        assert await value(client, "await stash.get('k')", "../żółw") == 1
+        assert await value_of(client, "await stash.get('k')", session="../żółw") == 1
 
         for bad in ("", "  ", "x" * 129, "two\nlines", 7, False, ["a"], {}):
             assert "`session` must be a name" in await complaint(client, "1", bad)
@@ -153,9 +150,9 @@ async def test_order_the_stash_bad_names_and_a_broken_store(tmp_path):
         error = reply.structured_content["error"]
         assert (error["kind"], error["may_have_run"]) == ("store", False)
         assert "the session store failed" in reply.content[0].text
-        assert await value(client, "1", None) == 1
+        assert await value_of(client, "1", session=None) == 1
         store.chmod(0o700)
-        assert await value(client, "len(seen)") == 5
+        assert await value_of(client, "len(seen)") == 5
 
 
 @pytest.fixture
