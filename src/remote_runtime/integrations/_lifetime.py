@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from typing import Self
 
 from remote_runtime import Runtime, SyncRuntime
 from remote_runtime.integrations import _warm
@@ -82,25 +81,3 @@ async def _aclose(leftovers: _Leftovers) -> None:
         await _warm.aclose(handles)
     else:
         await asyncio.shield(on_a_thread(own.close))
-
-
-class ClosedByWith:
-    """Makes a context manager, plain and async, of a class that has `close` and `aclose`."""
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    async def aclose(self) -> None:
-        raise NotImplementedError
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()

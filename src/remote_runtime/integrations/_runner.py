@@ -28,11 +28,10 @@ from remote_runtime.integrations._conversations import (
     Callers,
     Choice,
     ConversationResult,
-    Id,
 )
 from remote_runtime.integrations._endings import Watch, with_advice
 from remote_runtime.integrations._grants import describe_grants
-from remote_runtime.integrations._lifetime import ClosedByWith, Lifetime
+from remote_runtime.integrations._lifetime import Lifetime
 from remote_runtime.integrations._limits import limits_in_force
 from remote_runtime.integrations._threads import Function, awaited, on_a_thread, on_loop, waited_for
 from remote_runtime.integrations._turns import TURNS
@@ -40,8 +39,8 @@ from remote_runtime.integrations._warm import Handle
 
 OnResult = Callable[[RunResult], object] | Callable[[ConversationResult], object]
 
-_Path = str | os.PathLike[str]
-_Content = str | bytes | bytearray | memoryview
+FilePath = str | os.PathLike[str]
+FileContent = str | bytes | bytearray | memoryview
 _LANGUAGES = ("python", "typescript", "javascript", "shell")
 
 
@@ -196,7 +195,7 @@ class Runner:
     # It may restore the session with no tools, and so without the variables that refer to one. The
     # store still has those, so the handle is closed afterwards, and the next step restores them.
 
-    def write_file(self, caller: Caller, path: _Path, data: _Content) -> None:
+    def write_file(self, caller: Caller, path: FilePath, data: FileContent) -> None:
         self.lifetime.hold()
         try:
             with self._use(caller) as handle:
@@ -205,7 +204,7 @@ class Runner:
         finally:
             self.lifetime.release()
 
-    async def awrite_file(self, caller: Caller, path: _Path, data: _Content) -> None:
+    async def awrite_file(self, caller: Caller, path: FilePath, data: FileContent) -> None:
         if not isinstance(runtime := self.lifetime.given, Runtime):
             await on_a_thread(partial(self.write_file, caller, path, data))
             return
@@ -246,44 +245,3 @@ def _watched(function: Function, watch: Watch) -> Function:
             return await function(*args, **kwargs)
 
     return call
-
-
-class WritesFiles:
-    """Lets the application put a file in a conversation's folder, in any turn."""
-
-    _runner: Runner
-
-    def write_file(
-        self,
-        path: _Path,
-        data: _Content,
-        *,
-        conversation: Id | None = None,
-        tenant: Id | None = None,
-    ) -> None:
-        """As `session.files.write`. Name the conversation and the tenant, unless they are fixed."""
-        self._runner.write_file(self._runner.callers.named(conversation, tenant), path, data)
-
-    async def awrite_file(
-        self,
-        path: _Path,
-        data: _Content,
-        *,
-        conversation: Id | None = None,
-        tenant: Id | None = None,
-    ) -> None:
-        """As `write_file`."""
-        await self._runner.awrite_file(self._runner.callers.named(conversation, tenant), path, data)
-
-
-class ClosedByItsUser(ClosedByWith):
-    """For the tool of a framework whose agents close nothing."""
-
-    _runner: Runner
-
-    def close(self) -> None:
-        """Close its sessions, which stay in their store, and the runtime if this tool made it."""
-        self._runner.lifetime.close()
-
-    async def aclose(self) -> None:
-        await self._runner.lifetime.aclose()

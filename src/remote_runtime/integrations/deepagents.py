@@ -8,10 +8,10 @@ from functools import partial
 from typing import TypeVar
 
 from remote_runtime import ErrorKind, Files, Limits, Runtime, SyncRuntime
+from remote_runtime.integrations._base_classes import Closeable
 from remote_runtime.integrations._box import Box
 from remote_runtime.integrations._endings import KILLED_STATUS
 from remote_runtime.integrations._extras import needs_extra
-from remote_runtime.integrations._lifetime import ClosedByWith
 
 with needs_extra("deepagents"):
     from deepagents.backends.protocol import (
@@ -46,7 +46,7 @@ _ERROR_CODES: dict[int | None, str] = {
 }
 
 
-class Sandbox(ClosedByWith, BaseSandbox):
+class Sandbox(Closeable, BaseSandbox):
     """One session, for `create_deep_agent(backend=...)`. Use it with `with` or `async with`.
 
     The file tools turn `report.md` into `/report.md`, and Deep Agents keeps files of its own under

@@ -6,12 +6,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
+from remote_runtime.integrations._base_classes import WritesFiles
 from remote_runtime.integrations._catalog import Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, left_out
-from remote_runtime.integrations._runner import OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 from remote_runtime.integrations._threads import Function, awaited
 
 with needs_extra("fastmcp"):

@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
+from remote_runtime.integrations._base_classes import CloseableTool, WritesFiles
 from remote_runtime.integrations._catalog import Entry
 from remote_runtime.integrations._conversations import Choice, ConversationError, Id
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import ClosedByItsUser, OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 from remote_runtime.integrations._threads import Function
 
 with needs_extra("langchain"):
@@ -41,7 +42,7 @@ def thread_id(config: RunnableConfig) -> Id:
     return found
 
 
-class CodeTool(ClosedByItsUser, WritesFiles, BaseTool):
+class CodeTool(CloseableTool, WritesFiles, BaseTool):
     """Runs a program that can call `tools`. Its artifact is a `RunResult`.
 
     Its content is text or, when there are `images` to pass on, a text block and image blocks.

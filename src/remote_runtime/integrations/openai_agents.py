@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from remote_runtime import Files, Limits, Mode, RunFailedError, RunResult, Runtime, SyncRuntime
+from remote_runtime.integrations._base_classes import CloseableTool, WritesFiles
 from remote_runtime.integrations._catalog import PARAMETERS, Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import ClosedByItsUser, OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -41,7 +42,7 @@ class _RunFailedError(RunFailedError, AgentsException):
     """The SDK lets its own exceptions out as they are, and turns any other into `UserError`."""
 
 
-class CodeTool(ClosedByItsUser, WritesFiles, FunctionTool):
+class CodeTool(CloseableTool, WritesFiles, FunctionTool):
     """Runs a program that can call `tools`.
 
     A tool with an approval, a guardrail or another check that only the SDK's runner can make is

@@ -10,12 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from remote_runtime import Files, Limits, Mode, Runtime, SyncRuntime
+from remote_runtime.integrations._base_classes import WritesFiles
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryImage, RunContext, ToolDefinition, ToolDenied, ToolReturn

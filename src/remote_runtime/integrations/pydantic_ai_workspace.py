@@ -16,10 +16,10 @@ from remote_runtime import (
     RuntimeClosedError,
     SyncRuntime,
 )
+from remote_runtime.integrations._base_classes import Closeable
 from remote_runtime.integrations._box import Box, FilesLostError
 from remote_runtime.integrations._endings import KILLED_STATUS
 from remote_runtime.integrations._extras import needs_extra
-from remote_runtime.integrations._lifetime import ClosedByWith
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.workspaces import (
@@ -56,7 +56,7 @@ class _Environment:
 _ENVIRONMENTS: dict[str, _Environment] = {}
 
 
-class SandboxBackend(ClosedByWith):
+class SandboxBackend(Closeable):
     """One session, for `agent.run(workspace=...)`. It outlasts the run, until it is closed.
 
     With a `name`, its files are stored after each operation, for any process that opens the name.

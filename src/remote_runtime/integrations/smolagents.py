@@ -17,12 +17,13 @@ from remote_runtime import (
     SyncRuntime,
     SyncSession,
 )
+from remote_runtime.integrations._base_classes import WritesFiles
 from remote_runtime.integrations._catalog import LASTING, describe_files
 from remote_runtime.integrations._conversations import Caller, Choice
 from remote_runtime.integrations._endings import is_for_the_model, is_infrastructure, with_advice
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import Image, images_of, left_out
-from remote_runtime.integrations._runner import OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 from remote_runtime.integrations._smolagents_step import Step
 from remote_runtime.integrations._typed_values import installation_if_missing
 from remote_runtime.integrations._warm import Handle
