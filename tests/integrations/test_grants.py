@@ -104,4 +104,5 @@ async def test_a_command_that_succeeds_is_told_of_a_refusal(granted, connects):
         command = f"python3 -c {json.dumps(connects)}"
         assert REFUSAL in sandbox.execute(command).output
         # As the framework's file operations run theirs, whose output it parses.
-        assert sandbox._at("/", None, lambda _: sandbox.execute(command)).output == "403\n"
+        parsed = sandbox._with_real_path("/", None, lambda _: sandbox.execute(command))
+        assert parsed.output == "403\n"

@@ -21,8 +21,10 @@ PARAMETERS: dict[str, Any] = {
     "additionalProperties": False,
 }
 
-LASTING = "Variables and files are kept for the whole conversation, so use what earlier code left."
-_FRESH = "Each call starts afresh: no variable or file is kept."
+STATE_IS_KEPT = (
+    "Variables and files are kept for the whole conversation, so use what earlier code left."
+)
+_NOTHING_IS_KEPT = "Each call starts afresh: no variable or file is kept."
 _RETURNS = {
     "function": "You get back what it prints and the value of its last expression, or its error.",
     "notebook": "It runs as a notebook cell: you get back what it prints, what it passes to "
@@ -67,15 +69,19 @@ class Catalog:
         self._language = "typescript" if language == "javascript" else language
         self._mode = mode
         self._has_images = has_images
-        self._start = (LASTING if keeps_state else _FRESH) + describe_files(files) + grants
+        self._on_sandbox = (
+            (STATE_IS_KEPT if keeps_state else _NOTHING_IS_KEPT) + describe_files(files) + grants
+        )
         self._entries = dict(zip(_aliases([entry.name for entry in listed]), listed, strict=True))
 
     def describe(self) -> str:
         if self._language == "shell":
-            return f"Run a shell script in a sandbox. You get back what it prints. {self._start}"
+            return (
+                f"Run a shell script in a sandbox. You get back what it prints. {self._on_sandbox}"
+            )
         title = "Python" if self._language == "python" else "TypeScript"
         returns = _RETURNS[self._mode] + f" {_IMAGES}" * self._has_images
-        parts = [f"Run a {title} program in a sandbox. {returns} {self._start}"]
+        parts = [f"Run a {title} program in a sandbox. {returns} {self._on_sandbox}"]
         if self._entries:
             how, is_script = _HOW_TO_CALL[self._language], self._mode == "script"
             if is_script and self._language == "python":  # which has no top-level `await`

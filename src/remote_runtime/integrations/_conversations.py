@@ -78,7 +78,7 @@ class Callers:
         )
 
     def named(self, conversation: Id | None, tenant: Id | None) -> Caller:
-        """One that the application names outside any call. What is fixed may be left out."""
+        """The caller that the application names outside any call. A fixed id may be `None`."""
         if not self.has_conversations:
             raise ValueError("this adapter keeps no files between calls; give it a conversation")
         return Caller(
@@ -119,7 +119,7 @@ def _fixed(choice: object) -> str | None:
 
 @contextmanager
 def _looking_for(argument: str) -> Iterator[None]:
-    """These are how a function fails on a context that lacks something. Others are its own."""
+    """Turn the errors that mean a context lacks something into a `ConversationError`."""
     try:
         yield
     except (LookupError, AttributeError, TypeError) as error:
@@ -129,7 +129,7 @@ def _looking_for(argument: str) -> Iterator[None]:
 
 
 def _checked(argument: str, found: object) -> str:
-    """Taken as text, `None` or a stray object would put strangers in one session."""
+    """Refuse what is not an id. As text, `None` would put unrelated callers in one session."""
     if not _is_an_id(found) or found == "":
         shown = repr(found) if found is None or isinstance(found, str) else type(found).__name__
         raise ConversationError(

@@ -71,15 +71,15 @@ def is_infrastructure(error: BaseException | None) -> bool:
     return isinstance(error, RuntimeClosedError | ConversationError)
 
 
-class Watch:
-    """Watches one run. A tool that raises anything but `CallError` ends it, for the developer."""
+class ToolMonitor:
+    """Aborts a run if a tool raises anything but `CallError`, and keeps that for the developer."""
 
     def __init__(self) -> None:
         self.signal = AbortSignal()
         self._failure: Exception | None = None
 
     @contextmanager
-    def call(self) -> Iterator[None]:
+    def tool_call(self) -> Iterator[None]:
         if self._failure is None:
             try:
                 yield
@@ -91,7 +91,7 @@ class Watch:
                 self.signal.abort("a tool failed")
         raise CallError("the run is being ended")
 
-    def settle(self, result: RunResult) -> RunResult:
+    def check_result(self, result: RunResult) -> RunResult:
         """Return `result` if it is the model's to read, and raise if not."""
         if self._failure is not None and not (result.error and result.error.phase == Phase.CLEANUP):
             raise self._failure

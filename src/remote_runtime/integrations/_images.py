@@ -37,7 +37,7 @@ def wants_images(images: bool | None, mode: Mode) -> bool:
 
 
 def images_of(result: RunResult) -> tuple[list[Image], str]:
-    """Those that fit, in order, and a line to append for each reason that others were left out."""
+    """The images that fit, and a line to append for each reason that others were left out."""
     found = [_image_in(output) for output in result.outputs if _is_picture(output)]
     usable = list(filter(None, found)) or [Image("image/png", png) for png in result.images]
     chosen, room_bytes = [], _TOTAL_BYTES
@@ -56,7 +56,7 @@ def left_out(count: int, reason: str) -> str:
 
 
 def mime_type_of(data: bytes) -> str | None:
-    """That of an image which a model can take."""
+    """The MIME type that the bytes begin like, if it is one that models take."""
     return next((name for name, signature in _SIGNATURES.items() if signature.match(data)), None)
 
 

@@ -7,7 +7,8 @@ from remote_runtime import Runtime, SyncRuntime
 from remote_runtime.integrations import _warm
 from remote_runtime.integrations._threads import on_a_thread
 
-_Leftovers = tuple[list[_warm.Handle], SyncRuntime | None]
+_Resources = tuple[list[_warm.Handle], SyncRuntime | None]
+"""What is to be closed: idle sessions, and the runtime if the adapter made it."""
 
 
 class Lifetime:
@@ -36,47 +37,48 @@ class Lifetime:
     def close(self) -> None:
         """Close its sessions, and the runtime if it made that. A later run opens others."""
         with self._lock:
-            leftovers = self._let_go()
-        _close(leftovers)
+            resources = self._take_resources()
+        _close(resources)
 
     async def aclose(self) -> None:
         with self._lock:
-            leftovers = self._let_go()
-        await _aclose(leftovers)
+            resources = self._take_resources()
+        await _aclose(resources)
 
     def hold(self) -> None:
+        """Count one more user, such as an agent's run, that needs the sessions to stay open."""
         with self._lock:
             self._holders += 1
 
     def release(self) -> None:
         """Undo a `hold`. The last one closes, but leaves a given runtime its unsaved sessions."""
-        _close(self._released())
+        _close(self._remove_holder())
 
     async def arelease(self) -> None:
-        await _aclose(self._released())
+        await _aclose(self._remove_holder())
 
-    def _released(self) -> _Leftovers:
+    def _remove_holder(self) -> _Resources:
         with self._lock:
             self._holders -= 1
-            return (
-                ([], None) if self._holders else self._let_go(keeps_unsaved=self.given is not None)
-            )
+            if self._holders:
+                return [], None
+            return self._take_resources(keeps_unsaved=self.given is not None)
 
-    def _let_go(self, *, keeps_unsaved: bool = False) -> _Leftovers:
+    def _take_resources(self, *, keeps_unsaved: bool = False) -> _Resources:
         own, self._own = self._own, None
         return self.sessions.retire_all(keeps_unsaved=keeps_unsaved), own
 
 
-def _close(leftovers: _Leftovers) -> None:
-    handles, own = leftovers
+def _close(resources: _Resources) -> None:
+    handles, own = resources
     if own is None:
         _warm.close(handles)
     else:
         own.close()  # and with it, its sessions
 
 
-async def _aclose(leftovers: _Leftovers) -> None:
-    handles, own = leftovers
+async def _aclose(resources: _Resources) -> None:
+    handles, own = resources
     if own is None:
         await _warm.aclose(handles)
     else:

@@ -29,7 +29,7 @@ from remote_runtime.integrations._conversations import (
     Choice,
     ConversationResult,
 )
-from remote_runtime.integrations._endings import Watch, with_advice
+from remote_runtime.integrations._endings import ToolMonitor, with_advice
 from remote_runtime.integrations._grants import describe_grants
 from remote_runtime.integrations._lifetime import Lifetime
 from remote_runtime.integrations._limits import limits_in_force
@@ -45,7 +45,10 @@ _LANGUAGES = ("python", "typescript", "javascript", "shell")
 
 
 class Runner:
-    """`session_options` are for conversations' sessions, beside those that any run takes."""
+    """One adapter's settings, runtime and sessions.
+
+    `session_options` are given to conversations' sessions, beside the options that any run takes.
+    """
 
     def __init__(
         self,
@@ -117,11 +120,11 @@ class Runner:
     ) -> RunResult:
         """Run a program for the caller in `context`. Raise unless its ending is for the model."""
         self.lifetime.sync_runtime()  # which refuses a `Runtime`
-        caller, watch = self.callers.find(context), Watch()
+        caller, monitor = self.callers.find(context), ToolMonitor()
         with TURNS.take(self._queue_key(caller)) if caller.conversation else nullcontext():
-            result = with_advice(self._run(caller, code, _call_options(functions, watch)))
+            result = with_advice(self._run(caller, code, _call_options(functions, monitor)))
         self.report(caller, result)
-        return self.settle(code, result, watch)
+        return self.check_result(code, result, monitor)
 
     async def arun(
         self,
@@ -132,12 +135,12 @@ class Runner:
         context: object = None,
     ) -> RunResult:
         """As `run`, with the functions called on this event loop."""
-        caller, watch = await self.callers.afind(context), Watch()
+        caller, monitor = await self.callers.afind(context), ToolMonitor()
         async with TURNS.atake(self._queue_key(caller)) if caller.conversation else nullcontext():
-            result = with_advice(await self._arun(caller, code, functions, inputs, watch))
+            result = with_advice(await self._arun(caller, code, functions, inputs, monitor))
         if self._on_result:
             await awaited(self._on_result(caller.label(result)))
-        return self.settle(code, result, watch)
+        return self.check_result(code, result, monitor)
 
     @contextmanager
     def turn(self, caller: Caller) -> Iterator[Handle]:
@@ -150,20 +153,20 @@ class Runner:
         if self._on_result:
             waited_for(self._on_result(caller.label(result)))
 
-    def settle(self, code: str, result: RunResult, watch: Watch) -> RunResult:
+    def check_result(self, code: str, result: RunResult, monitor: ToolMonitor) -> RunResult:
         is_too_large = result.error and result.error.kind == ErrorKind.INPUT_LIMIT
         has_more_than_code = self.options["files"] or self.callers.has_conversations
-        may_be_the_rest = is_too_large and has_more_than_code
-        if may_be_the_rest and len(code.encode(errors="replace")) <= self.limits.code_bytes:
+        may_not_be_the_code = is_too_large and has_more_than_code
+        if may_not_be_the_code and len(code.encode(errors="replace")) <= self.limits.code_bytes:
             raise RunFailedError(result)  # No program can shrink the files, or the stored state.
-        return watch.settle(result)
+        return monitor.check_result(result)
 
     def _run(self, caller: Caller, code: str, options: dict[str, Any]) -> RunResult:
         if caller.conversation is None:
             runtime = self.lifetime.sync_runtime()
             return runtime.run(code, tenant=caller.tenant, **self.options, **options)
         with self._use(caller) as handle:
-            return handle.note(handle.session.run(code, **options))
+            return handle.record(handle.session.run(code, **options))
 
     async def _arun(
         self,
@@ -171,22 +174,22 @@ class Runner:
         code: str,
         functions: Mapping[str, Function],
         inputs: Mapping[str, Any] | None,
-        watch: Watch,
+        monitor: ToolMonitor,
     ) -> RunResult:
         if isinstance(runtime := self.lifetime.given, Runtime):
-            options = _call_options(functions, watch, inputs)
+            options = _call_options(functions, monitor, inputs)
             if caller.conversation is None:
                 return await runtime.run(code, tenant=caller.tenant, **self.options, **options)
             async with self._ause(runtime, caller) as handle:
-                return handle.note(await handle.session.run(code, **options))
+                return handle.record(await handle.session.run(code, **options))
         loop = asyncio.get_running_loop()
         functions = {name: on_loop(function, loop) for name, function in functions.items()}
-        options = _call_options(functions, watch, inputs)
+        options = _call_options(functions, monitor, inputs)
         ending = on_a_thread(partial(self._run, caller, code, options))
         try:
             result: RunResult = await asyncio.shield(ending)
         except asyncio.CancelledError:
-            watch.signal.abort("the call was cancelled")
+            monitor.signal.abort("the call was cancelled")
             await asyncio.wait([ending])
             raise
         return result
@@ -199,7 +202,7 @@ class Runner:
         self.lifetime.hold()
         try:
             with self._use(caller) as handle:
-                handle.is_spare = True
+                handle.closes_once_saved = True
                 handle.session.files.write(path, data)
         finally:
             self.lifetime.release()
@@ -209,7 +212,7 @@ class Runner:
             await on_a_thread(partial(self.write_file, caller, path, data))
             return
         async with self._ause(runtime, caller) as handle:
-            handle.is_spare = True
+            handle.closes_once_saved = True
             await handle.session.files.write(path, data)
 
     # Sessions. None is given any bindings, so a call's tools reach only its own step.
@@ -233,15 +236,15 @@ class Runner:
 
 
 def _call_options(
-    functions: Mapping[str, Function], watch: Watch, inputs: Mapping[str, Any] | None = None
+    functions: Mapping[str, Function], monitor: ToolMonitor, inputs: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    bindings = {name: _watched(function, watch) for name, function in functions.items()}
-    return {"bindings": bindings, "signal": watch.signal, "inputs": inputs}
+    bindings = {name: _monitored(function, monitor) for name, function in functions.items()}
+    return {"bindings": bindings, "signal": monitor.signal, "inputs": inputs}
 
 
-def _watched(function: Function, watch: Watch) -> Function:
+def _monitored(function: Function, monitor: ToolMonitor) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
-        with watch.call():
+        with monitor.tool_call():
             return await function(*args, **kwargs)
 
     return call

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from remote_runtime import Limits, RunResult, SyncSession
-from remote_runtime.integrations._endings import CallError, Watch, is_infrastructure
+from remote_runtime.integrations._endings import CallError, ToolMonitor, is_infrastructure
 from remote_runtime.integrations._typed_values import PROGRAM, installation
 from remote_runtime.integrations._typed_values.packing import pack
 from remote_runtime.integrations._typed_values.unpacking import unpack_each
@@ -20,14 +20,14 @@ class Step:
     ) -> None:
         self.answers: list[Any] = []
         """Kept on the host, so that not even a bare `except` can take an answer back."""
-        self.watch = Watch()
+        self.monitor = ToolMonitor()
         self._keep_types = keep_types
         self._decoded_bytes = decoded_bytes
         self._functions = {name: self._function(name, tool) for name, tool in tools.items()}
 
     def run(self, session: SyncSession, code: str, **options: Any) -> RunResult:
         bindings = {_HOST: self._functions}
-        return session.run(code, bindings=bindings, signal=self.watch.signal, **options)
+        return session.run(code, bindings=bindings, signal=self.monitor.signal, **options)
 
     def prepare(
         self, session: SyncSession, code: str, inputs: Mapping[str, Any] | None = None
@@ -62,7 +62,7 @@ class Step:
 
     def _function(self, name: str, tool: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self.watch.call():
+            with self.monitor.tool_call():
                 if self.answers:
                     raise CallError("the final answer has been given")
                 values = self._unpack([*args, *kwargs.values()])

@@ -1,4 +1,4 @@
-"""Crossings between an agent's thread or event loop and those of a `SyncRuntime`."""
+"""Calls between an agent's thread or event loop and those of a `SyncRuntime`."""
 
 import asyncio
 import contextvars
@@ -26,16 +26,16 @@ def waited_for(outcome: object) -> Any:
 
 
 def on_loop(function: Function, loop: asyncio.AbstractEventLoop) -> Function:
-    """A tool's clients and locks belong to the agent's event loop, not the runtime's."""
+    """Wrap a tool to run on the agent's event loop, to which its clients and locks belong."""
 
     async def call(*args: Any, **kwargs: Any) -> Any:
-        async def there() -> Any:
+        async def on_that_loop() -> Any:
             try:
                 return await function(*args, **kwargs)
             except SystemExit as error:  # which would stop that loop
                 raise RuntimeError(f"a tool tried to exit with {error.code!r}") from error
 
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(there(), loop))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_that_loop(), loop))
 
     return call
 

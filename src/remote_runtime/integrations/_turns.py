@@ -29,17 +29,19 @@ class Turns:
     def __init__(self) -> None:
         # Host functions inherit this, so a call that one of them makes can tell that it is nested.
         self._enclosing: ContextVar[tuple[_Turn, ...]] = ContextVar("enclosing_turns", default=())
-        self.forget()
+        self.reset()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """In a forked child, the calls that held turns are not there to give them up."""
         self._lock = threading.Lock()
-        self._lines: dict[Hashable, list[_Turn]] = {}
+        self._queues: dict[Hashable, list[_Turn]] = {}
 
     @contextmanager
     def take(self, key: Hashable) -> Iterator[None]:
         with self._lock:
-            is_blocking = any(it.thread == threading.get_ident() for it in self._lines.get(key, ()))
+            is_blocking = any(
+                it.thread == threading.get_ident() for it in self._queues.get(key, ())
+            )
         with self._join(key) as begun:
             if is_blocking and not begun.done():
                 raise ConversationError(
@@ -66,9 +68,9 @@ class Turns:
             )
         turn = _Turn(key)
         with self._lock:
-            line = self._lines.setdefault(key, [])
-            line.append(turn)
-            if line[0] is turn:
+            queue = self._queues.setdefault(key, [])
+            queue.append(turn)
+            if queue[0] is turn:
                 turn.begun.set_result(None)
         self._enclosing.set((*enclosing, turn))
         try:
@@ -77,13 +79,13 @@ class Turns:
             self._enclosing.set(enclosing)
             with self._lock:
                 turn.is_over = True
-                line.remove(turn)
-                if not line:
-                    self._lines.pop(key, None)
-                elif not line[0].begun.done():
-                    line[0].begun.set_result(None)
+                queue.remove(turn)
+                if not queue:
+                    self._queues.pop(key, None)
+                elif not queue[0].begun.done():
+                    queue[0].begun.set_result(None)
 
 
 TURNS = Turns()
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=TURNS.forget)
+    os.register_at_fork(after_in_child=TURNS.reset)

@@ -23,19 +23,19 @@ class Handle:
     users: int = 0
     is_unsaved: bool = False
     """Its last step could not be saved, so it may hold more than the store does."""
-    is_retired: bool = False
+    closes_once_idle: bool = False
     """It is closed as soon as nothing uses it."""
-    is_spare: bool = False
+    closes_once_saved: bool = False
     """It is closed as soon as nothing uses it, and it is saved."""
 
-    def note(self, result: RunResult) -> RunResult:
-        """Take in how a step has ended, and return its result."""
+    def record(self, result: RunResult) -> RunResult:
+        """Record whether a step was saved, and return its result."""
         self.is_unsaved = is_unsaved_after(result, was_unsaved=self.is_unsaved)
         return result
 
 
 class WarmSessions:
-    """Beyond its bound, the least recently used are closed. One that is in use never is."""
+    """Keeps up to `MOST_IDLE_SESSIONS` idle sessions open, and closes the least recently used."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -66,8 +66,8 @@ class WarmSessions:
         """Return the idle ones, for the caller to close. The others close after their calls."""
         with self._lock:
             for handle in self._handles.values():
-                handle.is_spare = True
-                handle.is_retired |= not keeps_unsaved
+                handle.closes_once_saved = True
+                handle.closes_once_idle |= not keeps_unsaved
             return self._take_surplus()
 
     def _borrow(
@@ -97,7 +97,7 @@ class WarmSessions:
         idle = {key: handle for key, handle in self._handles.items() if not handle.users}
         surplus = [key for key, handle in idle.items() if not _is_wanted(handle)]
         wanted = [key for key, handle in idle.items() if _is_wanted(handle)]
-        wanted.sort(key=lambda key: idle[key].is_unsaved)  # which are the last to go
+        wanted.sort(key=lambda key: idle[key].is_unsaved)  # Unsaved ones are closed last.
         surplus += wanted[: max(0, len(wanted) - MOST_IDLE_SESSIONS)]
         return [self._handles.pop(key) for key in surplus]
 
@@ -125,7 +125,7 @@ async def aclose(handles: list[Handle]) -> None:
 
 
 def _begin_closing(session: Session, loop: asyncio.AbstractEventLoop) -> Future[None] | None:
-    """What a loop that has stopped has left behind is for its runtime to clear up."""
+    """Close it on its own event loop. If that has stopped, it is left to its runtime."""
     if loop.is_running():
         with suppress(RuntimeError):  # it has closed just now
             return asyncio.run_coroutine_threadsafe(session.aclose(), loop)
@@ -133,6 +133,6 @@ def _begin_closing(session: Session, loop: asyncio.AbstractEventLoop) -> Future[
 
 
 def _is_wanted(handle: Handle) -> bool:
-    if handle.is_retired or (handle.loop is not None and handle.loop.is_closed()):
+    if handle.closes_once_idle or (handle.loop is not None and handle.loop.is_closed()):
         return False
-    return handle.is_unsaved or not handle.is_spare
+    return handle.is_unsaved or not handle.closes_once_saved

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from remote_runtime import ErrorKind, Files, Limits, Runtime, SyncRuntime
 from remote_runtime.integrations._base_classes import Closeable
-from remote_runtime.integrations._box import Box
 from remote_runtime.integrations._endings import KILLED_STATUS
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._workspace import Workspace
 
 with needs_extra("deepagents"):
     from deepagents.backends.protocol import (
@@ -67,7 +67,7 @@ class Sandbox(Closeable, BaseSandbox):
         background: bool = True,
         name: str | None = None,
     ) -> None:
-        self._box = Box(
+        self._workspace = Workspace(
             runtime,
             files=files,
             limits=limits,
@@ -79,50 +79,50 @@ class Sandbox(Closeable, BaseSandbox):
 
     @property
     def id(self) -> str:
-        return self._box.id
+        return self._workspace.id
 
     def close(self) -> None:
         """End the session, and the runtime if this made it."""
-        self._box.blocking(self.aclose())
+        self._workspace.blocking(self.aclose())
 
     async def aclose(self) -> None:
-        await self._box.close()
+        await self._workspace.close()
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return self._box.blocking(self._execute(command, timeout))
+        return self._workspace.blocking(self._execute(command, timeout))
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         return await self._execute(command, timeout)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        return self._box.blocking(self.aupload_files(files))
+        return self._workspace.blocking(self.aupload_files(files))
 
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [await self._upload(path, content) for path, content in files]
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        return self._box.blocking(self.adownload_files(paths))
+        return self._workspace.blocking(self.adownload_files(paths))
 
     async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
         return [await self._download(path) for path in paths]
 
     def write(self, file_path: str, content: str) -> WriteResult:
-        return self._box.blocking(self.awrite(file_path, content))
+        return self._workspace.blocking(self.awrite(file_path, content))
 
     async def awrite(self, file_path: str, content: str) -> WriteResult:
         async def write(path: str) -> WriteResult:
-            await self._box.write(path, content.encode())
+            await self._workspace.write(path, content.encode())
             return WriteResult(path=path)
 
-        return await self._async_at(file_path, WriteResult, write)
+        return await self._awith_real_path(file_path, WriteResult, write)
 
     def delete(self, file_path: str) -> DeleteResult:
-        return self._box.blocking(self.adelete(file_path))
+        return self._workspace.blocking(self.adelete(file_path))
 
     async def adelete(self, file_path: str) -> DeleteResult:
         try:
             path = await self._locate(file_path)
-            if await self._box.ask(bool, "remove", path):
+            if await self._workspace.ask(bool, "remove", path):
                 return DeleteResult(path=path)
             reason = "the working folder cannot be deleted; name what is in it"
         except OSError as error:
@@ -132,23 +132,25 @@ class Sandbox(Closeable, BaseSandbox):
     # The rest are the framework's own operations, each given the real path.
 
     def ls(self, path: str) -> LsResult:
-        return self._at(path, LsResult, super().ls)
+        return self._with_real_path(path, LsResult, super().ls)
 
     async def als(self, path: str) -> LsResult:
-        return await self._async_at(path, LsResult, super().als)
+        return await self._awith_real_path(path, LsResult, super().als)
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        return self._at(file_path, ReadResult, partial(super().read, offset=offset, limit=limit))
+        return self._with_real_path(
+            file_path, ReadResult, partial(super().read, offset=offset, limit=limit)
+        )
 
     async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         read = partial(super().aread, offset=offset, limit=limit)
-        return await self._async_at(file_path, ReadResult, read)
+        return await self._awith_real_path(file_path, ReadResult, read)
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
         edit = super().edit
-        return self._at(
+        return self._with_real_path(
             file_path, EditResult, lambda path: edit(path, old_string, new_string, replace_all)
         )
 
@@ -156,15 +158,15 @@ class Sandbox(Closeable, BaseSandbox):
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
         edit = super().aedit
-        return await self._async_at(
+        return await self._awith_real_path(
             file_path, EditResult, lambda path: edit(path, old_string, new_string, replace_all)
         )
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return self._at(path or "/", GlobResult, partial(super().glob, pattern))
+        return self._with_real_path(path or "/", GlobResult, partial(super().glob, pattern))
 
     async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return await self._async_at(path or "/", GlobResult, partial(super().aglob, pattern))
+        return await self._awith_real_path(path or "/", GlobResult, partial(super().aglob, pattern))
 
     def grep(
         self,
@@ -175,7 +177,7 @@ class Sandbox(Closeable, BaseSandbox):
         max_count: int | None = None,
     ) -> GrepResult:
         grep = partial(super().grep, pattern, glob=glob, max_count=max_count)
-        return self._at(path or "/", GrepResult, grep)
+        return self._with_real_path(path or "/", GrepResult, grep)
 
     async def agrep(
         self,
@@ -186,7 +188,7 @@ class Sandbox(Closeable, BaseSandbox):
         max_count: int | None = None,
     ) -> GrepResult:
         grep = partial(super().agrep, pattern, glob=glob, max_count=max_count)
-        return await self._async_at(path or "/", GrepResult, grep)
+        return await self._awith_real_path(path or "/", GrepResult, grep)
 
     async def _execute(self, command: str, seconds: int | None) -> ExecuteResponse:
         if not isinstance(command, str):
@@ -194,21 +196,23 @@ class Sandbox(Closeable, BaseSandbox):
         if seconds is not None and not seconds >= 0:
             raise ValueError(f"timeout must be a number of seconds, 0 or more, not {seconds!r}")
         try:
-            ending = await self._box.command("run_script", command, seconds=seconds)
+            ending = await self._workspace.command("run_script", command, seconds=seconds)
         except OSError as error:
             return ExecuteResponse(f"The command could not be run: {error.strerror}", 126)
         result, stop, exit_code = ending.result, ending.stop, ending.exit_code
         # Notes name the jobs that were ended, and the hosts that were refused. Otherwise the output
         # is left as it is, to be parsed.
         tells_of_refusal = ending.was_refused_a_connection and not _is_file_operation.get()
-        has_notes = stop is not None or not self._box.keeps_jobs or tells_of_refusal
+        has_notes = stop is not None or not self._workspace.keeps_jobs or tells_of_refusal
         remarks = list(result.notes) if has_notes else []
         if stop is not None:
             remarks.append(f"The command was stopped: {stop.message}")
             exit_code = _TIMED_OUT_STATUS if stop.kind == ErrorKind.TIMEOUT else KILLED_STATUS
         if ending.not_saved:
             remarks.append(ending.not_saved)
-        elif result.state_note and (result.files_lost or (self._box.is_named and stop is not None)):
+        elif result.state_note and (
+            result.files_lost or (self._workspace.is_named and stop is not None)
+        ):
             remarks.append(result.state_note)
         output = result.stdout + result.stderr + "".join(f"\n[{each}]" for each in remarks)
         is_cut = stop is not None and stop.kind == ErrorKind.OUTPUT_LIMIT
@@ -216,29 +220,31 @@ class Sandbox(Closeable, BaseSandbox):
 
     async def _upload(self, path: str, content: bytes) -> FileUploadResponse:
         try:
-            await self._box.write(await self._locate(_absolute(path)), content)
+            await self._workspace.write(await self._locate(_absolute(path)), content)
         except OSError as error:
             return FileUploadResponse(path, error=_error_code(error))
         return FileUploadResponse(path)
 
     async def _download(self, path: str) -> FileDownloadResponse:
         try:
-            content = await self._box.read(await self._locate(_absolute(path)))
+            content = await self._workspace.read(await self._locate(_absolute(path)))
         except OSError as error:
             return FileDownloadResponse(path, error=_error_code(error))
         return FileDownloadResponse(path, content)
 
     async def _locate(self, path: str) -> str:
-        return await self._box.ask(str, "locate", path)
+        return await self._workspace.ask(str, "locate", path)
 
-    def _at(self, path: str, kind: type[_Result], operation: Callable[[str], _Result]) -> _Result:
+    def _with_real_path(
+        self, path: str, kind: type[_Result], operation: Callable[[str], _Result]
+    ) -> _Result:
         try:
             with _as_file_operation():
-                return operation(self._box.blocking(self._locate(path)))
+                return operation(self._workspace.blocking(self._locate(path)))
         except OSError as error:
             return kind(error=f"Path '{path}': {error.strerror}")
 
-    async def _async_at(
+    async def _awith_real_path(
         self, path: str, kind: type[_Result], operation: Callable[[str], Awaitable[_Result]]
     ) -> _Result:
         try:

@@ -137,7 +137,7 @@ class _ProtocolErrors(Middleware):
 
 
 class _Additions(Middleware):
-    """They are added last, so that the server turns a value into a reply just as it would alone."""
+    """Appends `_additions` to the reply, once the server has made that from the value as usual."""
 
     async def on_call_tool(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
@@ -177,7 +177,7 @@ class _Description(Middleware):
 
 
 class _Lifetime(Provider):
-    """It provides nothing. It is how an object joins the lifespan of a server that exists."""
+    """A provider of nothing, which is the way to join the lifespan of an existing server."""
 
     def __init__(self, runner: Runner) -> None:
         super().__init__()

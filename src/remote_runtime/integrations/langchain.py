@@ -74,7 +74,7 @@ class CodeTool(CloseableTool, WritesFiles, BaseTool):
                 f"pass the function thread_id, from {__name__}"
             )
         runner = Runner(runtime, limits, tenant, language, mode, files, on_result, conversation)
-        runner.lifetime.hold()  # for good, since only `close` ends it
+        runner.lifetime.hold()  # never released, so that only `close` ends its sessions
         listed = list(tools)
         has_images = wants_images(images, mode)
         catalog = runner.catalog(map(_entry, listed), has_images=has_images)

@@ -69,7 +69,7 @@ class CodeTool(CloseableTool, WritesFiles, FunctionTool):
         self._runner = Runner(
             runtime, limits, tenant, language, mode, files, on_result, conversation
         )
-        self._runner.lifetime.hold()  # for good, since only `close` ends it
+        self._runner.lifetime.hold()  # never released, so that only `close` ends its sessions
         self._has_images = wants_images(images, mode)
         listed = list(map(_checked, tools))
         entries = [

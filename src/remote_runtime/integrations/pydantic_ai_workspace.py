@@ -17,9 +17,9 @@ from remote_runtime import (
     SyncRuntime,
 )
 from remote_runtime.integrations._base_classes import Closeable
-from remote_runtime.integrations._box import Box, FilesLostError
 from remote_runtime.integrations._endings import KILLED_STATUS
 from remote_runtime.integrations._extras import needs_extra
+from remote_runtime.integrations._workspace import FilesLostError, Workspace
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.workspaces import (
@@ -46,7 +46,7 @@ class _Description(NamedTuple):
 class _Environment:
     """What the backends with one ref share."""
 
-    box: Box
+    workspace: Workspace
     working_dir: str | None = None
     loss: str | None = None
     """Why it is gone. A session would begin again in a new folder, which a workspace must not."""
@@ -73,7 +73,7 @@ class SandboxBackend(Closeable):
         background: bool = True,
         name: str | None = None,
     ) -> None:
-        box = Box(
+        workspace = Workspace(
             runtime,
             files=files,
             limits=limits,
@@ -82,7 +82,7 @@ class SandboxBackend(Closeable):
             background=background,
             name=name,
         )
-        self._environment: _Environment | None = _Environment(box)
+        self._environment: _Environment | None = _Environment(workspace)
         self._ref: WorkspaceRef | None = None
 
     @classmethod
@@ -104,19 +104,19 @@ class SandboxBackend(Closeable):
     def close(self) -> None:
         """End the session, for every backend on it, and the runtime if it was made for it."""
         if self._environment is not None:
-            self._environment.box.blocking(self.aclose())
+            self._environment.workspace.blocking(self.aclose())
 
     async def aclose(self) -> None:
         if (environment := self._environment) is not None:
             environment.loss = "it was closed"
-            _ENVIRONMENTS.pop(environment.box.id, None)
-            await environment.box.close()
+            _ENVIRONMENTS.pop(environment.workspace.id, None)
+            await environment.workspace.close()
 
     async def working_dir(self) -> str:
         with self._use() as environment:
             # A named session's folder can have another path each time that it is restored.
-            if environment.working_dir is None or environment.box.is_named:
-                environment.working_dir = await environment.box.ask(str, "working_folder")
+            if environment.working_dir is None or environment.workspace.is_named:
+                environment.working_dir = await environment.workspace.ask(str, "working_folder")
             return environment.working_dir
 
     async def run(
@@ -137,8 +137,8 @@ class SandboxBackend(Closeable):
         ):
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         with self._use() as environment:
-            box = environment.box
-            ending = await box.command("run", argv, variables, seconds=timeout)
+            workspace = environment.workspace
+            ending = await workspace.command("run", argv, variables, seconds=timeout)
             if ending.result.files_lost:
                 raise FilesLostError(None, ending.result.state_note)
         stdout, stderr, stop = ending.result.stdout, ending.result.stderr, ending.stop
@@ -147,33 +147,33 @@ class SandboxBackend(Closeable):
                 raise WorkspaceTimeoutError(stop.message, stdout=stdout, stderr=stderr)
             if stop.kind == ErrorKind.OUTPUT_LIMIT:
                 raise WorkspaceOutputLimitError(
-                    stop.message, limit=box.limits.output_bytes, stdout=stdout, stderr=stderr
+                    stop.message, limit=workspace.limits.output_bytes, stdout=stdout, stderr=stderr
                 )
             stderr += f"\n[The command was stopped: {stop.message}]"
         if ending.was_refused_a_connection:
             stderr += "".join(f"\n[{note}]" for note in ending.result.notes)
         if ending.not_saved:
             stderr += f"\n[{ending.not_saved}]"
-        elif stop is not None and box.is_named and ending.result.state_note:
+        elif stop is not None and workspace.is_named and ending.result.state_note:
             stderr += f"\n[{ending.result.state_note}]"
         exit_code = KILLED_STATUS if ending.exit_code is None else ending.exit_code
         return CommandResult(exit_code=exit_code, stdout=stdout, stderr=stderr)
 
     async def read_bytes(self, path: str) -> bytes:
         with self._use() as environment:
-            return await environment.box.read(path)
+            return await environment.workspace.read(path)
 
     async def write_bytes(self, path: str, data: bytes) -> None:
         with self._use() as environment:
-            await environment.box.write(path, data)
+            await environment.workspace.write(path, data)
 
     async def stat(self, path: str) -> FileEntry:
         with self._use() as environment:
-            return _entry(path, await environment.box.ask(_Description, "describe", path))
+            return _entry(path, await environment.workspace.ask(_Description, "describe", path))
 
     async def list_dir(self, path: str) -> Sequence[FileEntry]:
         with self._use() as environment:
-            entries = await environment.box.ask(dict[str, _Description], "list_folder", path)
+            entries = await environment.workspace.ask(dict[str, _Description], "list_folder", path)
         return [
             _entry(posixpath.join(path, name), description)
             for name, description in entries.items()
@@ -182,11 +182,11 @@ class SandboxBackend(Closeable):
 
     async def make_dir(self, path: str) -> None:
         with self._use() as environment:
-            await environment.box.ask(object, "make_folder", path)
+            await environment.workspace.ask(object, "make_folder", path)
 
     async def remove(self, path: str) -> None:
         with self._use() as environment:
-            if not await environment.box.ask(bool, "remove", path):
+            if not await environment.workspace.ask(bool, "remove", path):
                 raise ValueError(f"cannot remove {path!r}, which is or holds the working folder")
 
     async def exists(self, path: str) -> bool:
@@ -196,23 +196,23 @@ class SandboxBackend(Closeable):
             # What the list cannot settle is left to a step: a link, or a path that leads outside.
             with suppress(OSError):
                 if name.isprintable():
-                    entries = await environment.box.list_at_once(folder or ".")
+                    entries = await environment.workspace.list_without_waiting(folder or ".")
                     kind = next((entry.kind for entry in entries if entry.name == name), None)
                     if kind != "link" and name not in ("", ".", ".."):
                         return kind is not None
-            return await environment.box.ask(bool, "exists", path)
+            return await environment.workspace.ask(bool, "exists", path)
 
     async def realpath(self, path: str) -> str:
         with self._use() as environment:
-            return await environment.box.ask(str, "realpath", path)
+            return await environment.workspace.ask(str, "realpath", path)
 
     async def move(self, src: str, dst: str) -> None:
         with self._use() as environment:
-            await environment.box.ask(object, "move", src, dst)
+            await environment.workspace.ask(object, "move", src, dst)
 
     async def copy(self, src: str, dst: str) -> None:
         with self._use() as environment:
-            await environment.box.ask(object, "copy", src, dst)
+            await environment.workspace.ask(object, "copy", src, dst)
 
     @contextmanager
     def _use(self) -> Iterator[_Environment]:
@@ -221,8 +221,8 @@ class SandboxBackend(Closeable):
             raise _unavailable("no session with its ref is open in this process")
         if environment.loss is not None:
             raise _unavailable(environment.loss)
-        _ENVIRONMENTS[environment.box.id] = environment
-        self._ref = self._ref or WorkspaceRef(provider=_PROVIDER, id=environment.box.id)
+        _ENVIRONMENTS[environment.workspace.id] = environment
+        self._ref = self._ref or WorkspaceRef(provider=_PROVIDER, id=environment.workspace.id)
         try:
             yield environment
         except (FilesLostError, RunFailedError, RuntimeClosedError) as error:

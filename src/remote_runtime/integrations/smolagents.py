@@ -18,7 +18,7 @@ from remote_runtime import (
     SyncSession,
 )
 from remote_runtime.integrations._base_classes import WritesFiles
-from remote_runtime.integrations._catalog import LASTING, describe_files
+from remote_runtime.integrations._catalog import STATE_IS_KEPT, describe_files
 from remote_runtime.integrations._conversations import Caller, Choice
 from remote_runtime.integrations._endings import is_for_the_model, is_infrastructure, with_advice
 from remote_runtime.integrations._extras import needs_extra
@@ -44,7 +44,7 @@ _INSTRUCTIONS = {
     "script": "Your code runs as a script: its last expression is ignored, so print what you want "
     "to see.",
 }
-_REFUSALS = (ErrorKind.INVALID_OUTPUT, ErrorKind.OUTPUT_LIMIT)
+_REFUSED_VALUE_KINDS = (ErrorKind.INVALID_OUTPUT, ErrorKind.OUTPUT_LIMIT)
 _MOST_PIXELS = 25_000_000
 _LONGEST_SIDE_PIXELS = 2048
 
@@ -84,7 +84,7 @@ class CodeExecutor(WritesFiles, PythonExecutor):
             conversation,
             keep_figures=True,
         )
-        self._runner.lifetime.hold()  # for good, since only `cleanup` ends it
+        self._runner.lifetime.hold()  # never released, so that only `cleanup` ends its sessions
         self._caller: Caller | None = None
         self._keep_types = bool(keep_types)
         self._mode = mode
@@ -94,6 +94,7 @@ class CodeExecutor(WritesFiles, PythonExecutor):
         self._tools: dict[str, Callable[..., Any]] = {}
         self._variables: dict[str, Any] = {}
         self._agents_variables: dict[str, Any] = {}
+        """The agent's own dict, of which `_variables` is a copy."""
         self._are_variables_sent = False
         self._logs = ""
         self._images: tuple[list[Image], str] = [], ""
@@ -102,9 +103,9 @@ class CodeExecutor(WritesFiles, PythonExecutor):
     @property
     def instructions(self) -> str:
         """What a model should know of its sandbox, for `CodeAgent(instructions=...)`."""
-        lasting = f" {LASTING}" * self._runner.callers.has_conversations
+        on_state = f" {STATE_IS_KEPT}" * self._runner.callers.has_conversations
         files = describe_files(self._runner.options["files"])
-        return _INSTRUCTIONS[self._mode] + lasting + files + self._runner.grants
+        return _INSTRUCTIONS[self._mode] + on_state + files + self._runner.grants
 
     @property
     def state(self) -> dict[str, Any]:
@@ -142,8 +143,8 @@ class CodeExecutor(WritesFiles, PythonExecutor):
             caller = self._caller = self._caller or self._runner.callers.find({})
             run = self._run_in_conversation if caller.conversation else self._run_in_session
             preparation, result = run(caller, step, code_action)
-            self._runner.report(caller, _with_news_of(preparation, result))
-            self._runner.settle(code_action, result, step.watch)
+            self._runner.report(caller, _with_losses_of(preparation, result))
+            self._runner.check_result(code_action, result, step.monitor)
         except Exception as error:
             self._failure = error
             raise
@@ -155,7 +156,7 @@ class CodeExecutor(WritesFiles, PythonExecutor):
         )
         if is_only_shown or (result.ok and output is None and shown and self._mode == "notebook"):
             output = RunResult(outputs=shown).to_text(sys.maxsize)
-        elif not (result.error and result.error.kind in _REFUSALS):
+        elif not (result.error and result.error.kind in _REFUSED_VALUE_KINDS):
             shown = []  # it belongs among the logs
         logs = truncate_content(_transcript(result, skips_result=bool(shown)))
         self._logs = f"{note}\n{logs}" if note else logs
@@ -195,15 +196,15 @@ class CodeExecutor(WritesFiles, PythonExecutor):
         prelude = installation_if_missing() + step.tool_definitions()
         with self._runner.turn(caller) as handle:
             preparation = self._store_variables(step, handle) if self._variables else RunResult()
-            result = handle.note(step.run(handle.session, code, prelude=prelude))
+            result = handle.record(step.run(handle.session, code, prelude=prelude))
         notes = [*preparation.notes, *result.notes]
         return preparation, with_advice(result.model_copy(update={"notes": notes}))
 
     def _store_variables(self, step: Step, handle: Handle) -> RunResult:
-        """It calls no tool, so it can be tried again after a conflict."""
+        """Define the run's variables. That calls no tool, so it is tried again after a conflict."""
         variables, self._variables = self._variables, {}
         for _ in range(_TRIES_AT_VARIABLES):
-            result = handle.note(step.define(handle.session, variables))
+            result = handle.record(step.define(handle.session, variables))
             if result.error is None:
                 return result
             if result.error.kind == ErrorKind.CONFLICT:
@@ -228,7 +229,7 @@ class CodeExecutor(WritesFiles, PythonExecutor):
             self._are_variables_sent = False
         session = self._session
         if self._are_variables_sent:
-            first = step.watch.settle(step.prepare(session, step.tool_definitions()))
+            first = step.monitor.check_result(step.prepare(session, step.tool_definitions()))
             if not first.state_lost:
                 if not first.ok:  # no fault of the step that is about to run
                     self._close_session()
@@ -271,15 +272,15 @@ class CodeExecutor(WritesFiles, PythonExecutor):
             session.close()
 
 
-def _with_news_of(preparation: RunResult, result: RunResult) -> RunResult:
-    """The application sees only steps, but the run before one is the first to learn these."""
-    news = {
+def _with_losses_of(preparation: RunResult, result: RunResult) -> RunResult:
+    """Add what the preparing run found lost or skipped, since the application never sees it."""
+    losses = {
         "skipped_files": preparation.skipped_files | result.skipped_files,
         "state_lost": preparation.state_lost or result.state_lost,
         "files_lost": preparation.files_lost or result.files_lost,
         "state_note": result.state_note or preparation.state_note,
     }
-    return result.model_copy(update=news)
+    return result.model_copy(update=losses)
 
 
 def _transcript(result: RunResult, *, skips_result: bool) -> str:

@@ -150,7 +150,8 @@ def _column(column: Any) -> object:
 def _from_pillow(value: Any) -> list[object] | None:
     if not is_a(value, "PIL.Image", "Image"):
         return None
-    image = value.to_raw() if hasattr(value, "to_raw") else value  # smolagents' wrapper is hollow
+    # smolagents' `AgentImage` is a subclass that keeps its pixels in another image.
+    image = value.to_raw() if hasattr(value, "to_raw") else value
     pixels = image.tobytes()  # first, since it loads the palette too
     palette = None
     if image.mode in ("P", "PA") and image.palette is not None:

@@ -119,8 +119,11 @@ class _Builder:
         self._spend(_LIBRARY_OBJECT_BYTES)
         return import_module(name)
 
-    def _count(self, shape: Any, item_bytes: int) -> int:
-        """An empty dimension is charged as one, since the others can still be iterated over."""
+    def _spend_on_shape(self, shape: Any, item_bytes: int) -> int:
+        """Charge for an array of this shape, and return its number of items.
+
+        An empty dimension is charged as one, since the others can still be iterated over.
+        """
         _require(len(_expect(shape, tuple)) <= 64, "it has too many dimensions")
         _require(all(0 <= _expect(side, int) < 2**63 for side in shape), "a size is out of range")
         self._spend(math.prod(max(side, 1) for side in shape) * max(item_bytes, 1))
@@ -179,7 +182,7 @@ class _Builder:
         _require(_DTYPE.fullmatch(dtype_name), "an array has an unsupported dtype")
         numpy = import_module("numpy")
         dtype = numpy.dtype(dtype_name)
-        size_bytes = self._count(shape, dtype.itemsize) * dtype.itemsize
+        size_bytes = self._spend_on_shape(shape, dtype.itemsize) * dtype.itemsize
         _require(len(_expect(data, bytes)) == size_bytes, "an array's bytes do not fit its shape")
         if not data:
             return numpy.zeros(shape, dtype)
@@ -189,7 +192,7 @@ class _Builder:
         return numpy.frombuffer(data, dtype).reshape(shape).copy()  # which can be written to
 
     def _make_object_array(self, shape: Any, items: list[object]) -> object:
-        count = self._count(shape, _CELL_BYTES)
+        count = self._spend_on_shape(shape, _CELL_BYTES)
         _require(len(_expect(items, list)) == count, "an array's items do not fit its shape")
         array = import_module("numpy").empty(count, object)
         for place, item in enumerate(items):  # one by one, or numpy would look inside them
@@ -203,7 +206,7 @@ class _Builder:
             _require(outer == shape, "a field does not fit its array")
             layout.append((_expect(name, str), field.dtype, field.shape[len(shape) :]))
         dtype = numpy.dtype(layout)
-        self._count(shape, dtype.itemsize)
+        self._spend_on_shape(shape, dtype.itemsize)
         array = numpy.empty(shape, dtype)
         for name, field in fields.items():
             array[name] = field
@@ -298,9 +301,8 @@ class _Builder:
 
     def _make_frame(self, index: Any, names: Any, columns: list[Any]) -> object:
         pandas = self._library("pandas")
-        rows = pandas.RangeIndex(
-            len(_index(index))
-        )  # since an index with repeats cannot be aligned
+        # The real index is set afterwards, since columns cannot be aligned on one with repeats.
+        rows = pandas.RangeIndex(len(_index(index)))
         series = [self._make_series(rows, None, cells) for cells in _expect(columns, list)]
         frame = pandas.DataFrame(dict(enumerate(series)), rows)
         frame.index, frame.columns = index, _index(names)
@@ -312,7 +314,7 @@ class _Builder:
         self, mode: str, size: Any, pixels: bytes, palette: Any, info: Any, file_format: object
     ) -> object:
         pillow = self._library("PIL.Image")
-        count = self._count(size, _PIXEL_BYTES)
+        count = self._spend_on_shape(size, _PIXEL_BYTES)
         self._spend(size[1] * _CELL_BYTES)  # Pillow keeps a pointer to each row.
         _require(count <= 8 * len(_expect(pixels, bytes)), "an image's bytes do not fit its size")
         image = pillow.frombytes(_expect(mode, str), size, pixels)

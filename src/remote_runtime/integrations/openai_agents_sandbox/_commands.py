@@ -16,7 +16,7 @@ from remote_runtime.integrations._limits import limits_in_force
 
 _CHUNK_BYTES = 2**20
 _MAX_PATH_CHARS = 4096
-_MAX_UNSEEN_CHARS = 2**16
+_MAX_JOBS_OUTPUT_CHARS = 2**16
 
 # The agent's commands never run in the Python interpreter, so nothing else sees these changes.
 _FIND_FOLDER = """
@@ -30,11 +30,11 @@ import contextlib, subprocess, tempfile
 with tempfile.TemporaryFile() as errors:
     child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
     with contextlib.suppress(BrokenPipeError), child.stdin:
-        while has_input and (chunk := take()):
+        while has_input and (chunk := read_input()):
             child.stdin.write(chunk)
     with child.stdout:
         while chunk := child.stdout.read(chunk_bytes):
-            give(chunk)
+            write_output(chunk)
     status = child.wait()
     errors.seek(max(0, errors.seek(0, 2) - chunk_bytes))
     return [status, errors.read()]
@@ -45,18 +45,18 @@ class Commands:
     def __init__(self, runtime: Runtime | None, limits: Limits | None, tenant: str | None) -> None:
         self.losses = 0
         """How many times the folder has been lost."""
-        self.held = AsyncExitStack()
+        self.exit_stack = AsyncExitStack()
         """Closing it closes the session, and the runtime if that was made here."""
         if runtime is None:
             runtime = Runtime()
-            self.held.push_async_exit(runtime)
+            self.exit_stack.push_async_exit(runtime)
         self._limits = limits_in_force(runtime, limits)
         self.session = runtime.session(
             limits=limits, tenant=tenant, background=True, return_files=False
         )
-        self.held.push_async_exit(self.session)
+        self.exit_stack.push_async_exit(self.session)
         self._turn = asyncio.Lock()
-        self._unseen = ("", "")
+        self._jobs_output = ("", "")
         """Jobs' stdout and stderr that came with steps which the model does not see."""
 
     async def find_folder(self) -> str:
@@ -70,7 +70,7 @@ class Commands:
             command=["pwd"], message=f"the sandbox did not name its working folder: {reason}"
         )
 
-    async def show(
+    async def run_for_model(
         self, argv: Sequence[str], environment: Mapping[str, str], seconds: float | None
     ) -> ExecResult:
         """Run a command for a model to read: its output is text, with that of earlier jobs.
@@ -80,11 +80,11 @@ class Commands:
         args = _with_environment(argv, environment)
         result = await self._step(argv, seconds, '"$@"', language="shell", args=args)
         status = KILLED_STATUS if result.exit_code is None else result.exit_code
-        (stdout, stderr), self._unseen = self._unseen, ("", "")
+        (stdout, stderr), self._jobs_output = self._jobs_output, ("", "")
         stdout, stderr = stdout + result.stdout, stderr + result.stderr + _remarks(result)
         return ExecResult(stdout=stdout.encode(), stderr=stderr.encode(), exit_code=status)
 
-    async def pipe(
+    async def run_piped(
         self,
         argv: Sequence[str],
         environment: Mapping[str, str],
@@ -102,10 +102,10 @@ class Commands:
         max_bytes = self._limits.output_bytes if sink is None else 2 * self._limits.disk_bytes
         refusal = ""
 
-        def take() -> bytes:
+        def read_input() -> bytes:
             return b"" if source is None else source.read(_CHUNK_BYTES)
 
-        def give(chunk: bytes) -> None:
+        def write_output(chunk: bytes) -> None:
             nonlocal refusal
             if output.tell() + len(chunk) > max_bytes:
                 limit = "output_bytes" if sink is None else "twice disk_bytes"
@@ -120,7 +120,7 @@ class Commands:
             seconds,
             _FIND_FOLDER + _PIPE,
             signal,
-            bindings={"take": take, "give": give},
+            bindings={"read_input": read_input, "write_output": write_output},
             inputs={
                 "argv": _with_environment(argv, environment),
                 "has_input": source is not None,
@@ -162,8 +162,8 @@ class Commands:
                     timer.cancel()
         self.losses += result.files_lost
         if options.get("language") != "shell":
-            stdout, stderr = self._unseen
-            self._unseen = (_end_of(stdout + result.stdout), _end_of(stderr + result.stderr))
+            stdout, stderr = self._jobs_output
+            self._jobs_output = (_tail(stdout + result.stdout), _tail(stderr + result.stderr))
         kind = result.error and result.error.kind
         if kind == ErrorKind.ABORT and is_late:
             raise ExecTimeoutError(command=argv, timeout_s=seconds)
@@ -186,10 +186,10 @@ def _is_a_folder_path(path: str) -> bool:
     return is_plain and PurePosixPath(path).is_absolute()
 
 
-def _end_of(output: str) -> str:
-    if len(output) <= _MAX_UNSEEN_CHARS:
+def _tail(output: str) -> str:
+    if len(output) <= _MAX_JOBS_OUTPUT_CHARS:
         return output
-    return "[Earlier output of background jobs was left out.]\n" + output[-_MAX_UNSEEN_CHARS:]
+    return "[Earlier output of background jobs was left out.]\n" + output[-_MAX_JOBS_OUTPUT_CHARS:]
 
 
 def _remarks(result: RunResult) -> str:

@@ -133,7 +133,7 @@ class Backend(BaseSandboxSession):
             return await self._exec_internal(*command, timeout=timeout)
         argv = self._prepare_exec_command(*command, shell=shell, user=None)
         environment = await self.state.manifest.environment.resolve()
-        result = await self._commands.show(argv, environment, timeout)
+        result = await self._commands.run_for_model(argv, environment, timeout)
         result.stderr, self._notice = result.stderr + self._notice, b""
         return result
 
@@ -164,12 +164,12 @@ class Backend(BaseSandboxSession):
         argv = ["tar", "--no-wildcards", *(f"--exclude=./{name}" for name in skipped), "-cf-", "."]
         with ExitStack() as on_failure:
             archive = on_failure.enter_context(tempfile.TemporaryFile())
-            result = await self._commands.pipe(argv, {}, sink=archive)
+            result = await self._commands.run_piped(argv, {}, sink=archive)
             if self._losses_when_filled is not None and not self._is_filled:
                 # An archive of the empty folder that took its place would replace a good snapshot.
                 reason = "the workspace was lost before it could be saved"
             elif result.exit_code not in (0, _FILES_CHANGED) or not archive.tell():
-                reason = _complaint(result)
+                reason = _quoted_stderr(result)
             else:
                 archive.seek(0)
                 on_failure.pop_all()
@@ -186,9 +186,9 @@ class Backend(BaseSandboxSession):
         if isinstance(data, io.TextIOBase):
             raise WorkspaceWriteTypeError(path=root, actual_type="str")
         argv = ["tar", "--no-same-owner", "-xpf-"]
-        result = await self._commands.pipe(argv, {}, source=cast(IO[bytes], data))
+        result = await self._commands.run_piped(argv, {}, source=cast(IO[bytes], data))
         if not result.ok():
-            message = f"could not unpack the archive: {_complaint(result)}"
+            message = f"could not unpack the archive: {_quoted_stderr(result)}"
             raise WorkspaceArchiveWriteError(path=root, message=message)
 
     @property
@@ -203,10 +203,8 @@ class Backend(BaseSandboxSession):
 
     def _name_of(self, path: Path, *, for_write: bool = False) -> str:
         paths = self._workspace_path_policy()
-        absolute, root = (
-            paths.normalize_sandbox_path(path, for_write=for_write),
-            paths.sandbox_root(),
-        )
+        absolute = paths.normalize_sandbox_path(path, for_write=for_write)
+        root = paths.sandbox_root()
         return str(absolute.relative_to(root) if absolute.is_relative_to(root) else absolute)
 
     def _workspace_path_policy(self) -> WorkspacePathPolicy:
@@ -218,12 +216,12 @@ class Backend(BaseSandboxSession):
         timeout: float | None = None,  # noqa: ASYNC109
     ) -> ExecResult:
         environment = await self.state.manifest.environment.resolve()
-        return await self._commands.pipe([*map(str, command)], environment, timeout)
+        return await self._commands.run_piped([*map(str, command)], environment, timeout)
 
     async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
         if port not in self._endpoints:
             commands = self._commands
-            address = await commands.held.enter_async_context(commands.session.forward(port))
+            address = await commands.exit_stack.enter_async_context(commands.session.forward(port))
             self._endpoints.setdefault(port, ExposedPortEndpoint(*address))
         return self._endpoints[port]
 
@@ -248,7 +246,7 @@ class Backend(BaseSandboxSession):
             await super()._persist_snapshot()
 
     def _should_compute_snapshot_fingerprint_on_persist(self) -> bool:
-        """It would install a script outside the folder, to spare a restore that is seldom due."""
+        """A fingerprint needs a script installed outside the folder, and seldom saves a restore."""
         return False
 
     async def _shutdown_backend(self) -> None:
@@ -257,7 +255,7 @@ class Backend(BaseSandboxSession):
         if self._open_backends.get(self.state.session_id) is self:
             del self._open_backends[self.state.session_id]
         if commands is not None:
-            await commands.held.aclose()
+            await commands.exit_stack.aclose()
 
 
 def _refuse_user(user: str | User | None) -> None:
@@ -265,6 +263,6 @@ def _refuse_user(user: str | User | None) -> None:
         raise ValueError("a sandbox has one user; leave out user and run_as")
 
 
-def _complaint(result: ExecResult) -> str:
+def _quoted_stderr(result: ExecResult) -> str:
     """Quoted, because the sandbox wrote it."""
     return repr(result.stderr[-500:].decode(errors="replace").strip())

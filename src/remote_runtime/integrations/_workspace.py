@@ -1,7 +1,7 @@
-"""A session used as a machine, with commands and files: what frameworks ask of a sandbox.
+"""A session as frameworks expect a sandbox to be: somewhere to run commands and keep files.
 
-Each operation is one step, which runs `_box_operations`. `session.files` would not do, since it
-serves only the working folder. A `Box` is written once, as coroutines, for both kinds of runtime;
+Each operation is one step, which runs `_workspace_operations`. `session.files` would not do, since
+it serves only the working folder. The methods are coroutines, for both kinds of runtime, and
 `blocking` runs one of them for a synchronous caller.
 """
 
@@ -38,7 +38,7 @@ from remote_runtime.integrations._threads import on_a_thread
 
 _Value = TypeVar("_Value")
 
-_OPERATIONS = package_files(__package__).joinpath("_box_operations.py").read_text("utf-8")
+_OPERATIONS = package_files(__package__).joinpath("_workspace_operations.py").read_text("utf-8")
 _SOURCE = _OPERATIONS + "answer()"
 # In a namespace of its own, so that none of it is saved, or replaces a variable of the session's.
 _NAMED_SOURCE = (
@@ -48,7 +48,7 @@ _NAMED_SOURCE = (
 _READING_OPERATIONS = frozenset(
     {"describe", "exists", "list_folder", "locate", "read", "realpath", "working_folder"}
 )
-_NOT_SAVED = 75  # EX_TEMPFAIL
+_NOT_SAVED_STATUS = 75  # EX_TEMPFAIL
 _REASON_CHARS = 300
 _is_blocking = ContextVar("is_blocking", default=False)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -75,7 +75,7 @@ class Ending:
         return not all(connection.allowed for connection in self.result.connections)
 
 
-class Box:
+class Workspace:
     def __init__(
         self,
         runtime: Runtime | SyncRuntime | None,
@@ -94,7 +94,7 @@ class Box:
         self.is_named = name is not None
         self.keeps_jobs = bool(background)
         self._runtime = SyncRuntime() if runtime is None else runtime
-        self._own = self._runtime if runtime is None else None
+        self._own_runtime = self._runtime if runtime is None else None
         try:
             self._session: Any = self._runtime.session(
                 files=files,
@@ -106,13 +106,13 @@ class Box:
                 name=name,
             )
         except BaseException:
-            if isinstance(self._own, SyncRuntime):
-                self._own.close()
+            if isinstance(self._own_runtime, SyncRuntime):
+                self._own_runtime.close()
             raise
         self.limits = limits_in_force(self._runtime, limits)
 
     def blocking(self, work: Coroutine[Any, Any, _Value]) -> _Value:
-        """Run `work` on this thread, with no event loop. It may await nothing but this box."""
+        """Run `work` on this thread, with no event loop. It may await only this object's methods."""
         token = _is_blocking.set(True)
         try:
             if isinstance(self._runtime, Runtime):
@@ -126,14 +126,14 @@ class Box:
         raise AssertionError("a synchronous call awaited an event loop")
 
     async def command(self, operation: str, *arguments: object, seconds: float | None) -> Ending:
-        """The session's `wall_seconds` is a ceiling, since it is a model that picks `seconds`."""
+        """Run a command. A model picks `seconds`, so it is capped at the `wall_seconds` limit."""
         most_seconds = self.limits.wall_seconds
         limits = Limits(wall_seconds=min(seconds or most_seconds, most_seconds))
         result = await self._step(operation, (self.keeps_jobs, *arguments), limits=limits)
         if _has_failed_to_save(result):
             status = "" if result.value is None else f" with status {_reply(result, int, None)}"
             remark = f"The command ended{status}, but {_why_not_saved(result)}"
-            return Ending(result, _NOT_SAVED, None, remark)
+            return Ending(result, _NOT_SAVED_STATUS, None, remark)
         exit_code = _reply(result, int, None) if result.ok else None
         return Ending(result, exit_code, result.error)
 
@@ -150,7 +150,7 @@ class Box:
     async def write(self, path: str, data: bytes) -> None:
         await self._on_files(object, "write", (path,), stdin=data)
 
-    async def list_at_once(self, path: str) -> list[FileEntry]:
+    async def list_without_waiting(self, path: str) -> list[FileEntry]:
         """As `session.files.list`, which does not wait for a running command."""
         return await self._call(lambda: self._session.files.list(path))  # type: ignore[no-any-return]
 
@@ -159,7 +159,7 @@ class Box:
         if isinstance(self._runtime, Runtime):
             await self._session.aclose()
         else:
-            await self._call((self._own or self._session).close)  # type: ignore[union-attr]
+            await self._call((self._own_runtime or self._session).close)  # type: ignore[union-attr]
 
     async def _on_files(
         self, kind: type[_Value], operation: str, arguments: tuple[object, ...], **options: Any
@@ -210,7 +210,7 @@ def _why_not_saved(result: RunResult) -> str:
 
 
 def _reply(result: RunResult, kind: type[_Value], path: object) -> _Value:
-    """Commands can tamper with the interpreter that replies, so its word is checked."""
+    """The step's value as a `kind`. It is validated, since commands can tamper with its sender."""
     match result.value:
         case {"errno": int(number), "reason": str(reason)}:
             raise OSError(number % 256, reason[:_REASON_CHARS], path)

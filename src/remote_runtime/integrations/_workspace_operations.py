@@ -1,4 +1,4 @@
-"""What a `Box` does inside its sandbox. The host never imports this: it sends it as a step.
+"""What a `Workspace` does in its sandbox. The host never imports this, but sends it as a step.
 
 It runs as the session's programs do, so it reaches exactly the files that a command reaches.
 Like the runner, it needs only the standard library of Python 3.9.
@@ -84,7 +84,10 @@ def run_script(keeps_jobs: bool, script: str) -> int:
 
 
 def reap(wanted: int, waits: bool) -> int | None:
-    """Earlier commands' jobs are our children now. Unreaped, one would seem alive to `kill -0`."""
+    """The exit code of the process `wanted`, or `None` if it is still running.
+
+    Earlier commands' jobs are reaped too, since a zombie would seem alive to `kill -0`.
+    """
     while True:
         pid, status = os.waitpid(-1, 0 if waits else os.WNOHANG)
         if pid in (0, wanted):
@@ -99,7 +102,7 @@ def relay(pipe: IO[bytes], target: Any, most_bytes: int) -> bool:
 
 
 def discard(pipe: IO[bytes]) -> None:
-    """A job would be killed by writing to a closed pipe, and would block on a full one."""
+    """Drain a background job's pipe. A closed pipe would kill the job, and a full one block it."""
     with pipe:
         while pipe.read(CHUNK_BYTES):
             pass
@@ -232,7 +235,10 @@ def split_at_former_folder(path: str, former: list[str]) -> tuple[str, str]:
 
 
 def link_former_folders(former: list[str], here: str) -> None:
-    """A script's text is never rewritten. The folder above `here` is the session's own."""
+    """Make former paths work in a script, whose text is never rewritten.
+
+    Links are made only in the folder above `here`, which is the session's own.
+    """
     for folder in former:
         if os.path.dirname(folder) == os.path.dirname(here):
             with suppress(OSError):
@@ -247,15 +253,15 @@ def carry_out_after_moves(name: str, arguments: list[Any]) -> object:
     if name == "run_script":
         link_former_folders(former, here)
 
-    def present(argument: Any) -> Any:
+    def relocated(argument: Any) -> Any:
         if isinstance(argument, list):
-            return list(map(present, argument))
+            return list(map(relocated, argument))
         if not isinstance(argument, str):
             return argument
         folder, rest = split_at_former_folder(argument, former)
         return here + rest if folder else argument
 
-    value = OPERATIONS[name](*present(arguments))
+    value = OPERATIONS[name](*relocated(arguments))
     if name == "realpath":  # which a caller compares with the folder that it knows
         folder, _ = split_at_former_folder(arguments[0], former)
         is_here, rest = split_at_former_folder(value, [here])
