@@ -93,7 +93,7 @@ async def test_malformed_tools_are_mended_and_the_rest_are_untouched(local):
 async def test_a_server_that_exits_on_discover_is_greeted_with_initialize():
     async with server(tools=[{"name": "t"}], exits_on_discover=True) as source:
         assert (await source.call("t", {}))["tool"] == "t"
-        assert (source._ways[0].greeting, source.revision) == ("legacy", 0)
+        assert (source._connectors[0].handshake, source.revision) == ("legacy", 0)
 
 
 async def test_nothing_about_one_server_waits_for_another(local, monkeypatch):

@@ -56,7 +56,7 @@ def left_out(count: int, reason: str) -> str:
 
 
 def mime_type_of(data: bytes) -> str | None:
-    """The MIME type that the bytes begin like, if it is one that models take."""
+    """The MIME type, told from the first bytes, if it is an image that models take."""
     return next((name for name, signature in _SIGNATURES.items() if signature.match(data)), None)
 
 

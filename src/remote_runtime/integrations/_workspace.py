@@ -112,7 +112,7 @@ class Workspace:
         self.limits = limits_in_force(self._runtime, limits)
 
     def blocking(self, work: Coroutine[Any, Any, _Value]) -> _Value:
-        """Run `work` on this thread, with no event loop. It may await only this object's methods."""
+        """Run `work` on this thread, with no event loop. It may await only this workspace."""
         token = _is_blocking.set(True)
         try:
             if isinstance(self._runtime, Runtime):

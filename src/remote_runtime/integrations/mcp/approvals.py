@@ -29,7 +29,7 @@ _FORM = {
 
 
 class _Consent:
-    """The user's word on one tool, for one program."""
+    """What the user has allowed for one tool, in one program."""
 
     def __init__(self) -> None:
         self.turn = asyncio.Lock()

@@ -29,7 +29,7 @@ class Roots:
         self.latest: types.ListRootsResult | None = None
         self._next_change = asyncio.Event()
 
-    async def hear_of_change(self, *_: object) -> None:
+    async def on_change(self, *_: object) -> None:
         self._next_change.set()
         self._next_change = asyncio.Event()
 
@@ -41,7 +41,7 @@ class Roots:
 
 
 class Caller:
-    """The client, for the length of one call of its. `session` is that of its latest request."""
+    """The client during one of its calls. `session` comes from that call's latest request."""
 
     def __init__(self, session: ServerSession, roots: Roots) -> None:
         self.session, self.roots = session, roots
@@ -89,12 +89,12 @@ class Caller:
 
     def give_answers(self, answers: Mapping[str, object]) -> None:
         for key in self._sent:
-            self._settle(key, answers.get(key))
+            self._set_answer(key, answers.get(key))
 
     def end(self) -> None:
         self._has_ended = True
         for key in list(self._unanswered):
-            self._settle(key, None)
+            self._set_answer(key, None)
 
     async def _ask(self, question: _Question, kind: type[_Answer]) -> _Answer:
         if not self.is_of_newer_protocol:
@@ -113,7 +113,7 @@ class Caller:
         finally:
             self._unanswered.pop(key, None)
 
-    def _settle(self, key: str, answer: object) -> None:
+    def _set_answer(self, key: str, answer: object) -> None:
         _, waiting = self._unanswered.pop(key, (None, None))
         if waiting is not None and not waiting.done():
             waiting.set_result(answer)

@@ -15,7 +15,7 @@ _PROGRESS_SECONDS = 1
 
 
 class Call:
-    """`start` takes `signal` and `on_log`, and runs the program."""
+    """Runs a program in a task, by calling `start` with `signal` and `on_log`."""
 
     def __init__(
         self,
@@ -33,14 +33,14 @@ class Call:
         self.run = asyncio.create_task(work, context=context)
         self.run.add_done_callback(lambda _: caller.end())
 
-    async def attend(self, session: ServerSession) -> dict[str, Any]:
+    async def wait(self, session: ServerSession) -> dict[str, Any]:
         """Wait until the run ends, or has questions that must go in a reply. Return those."""
         self.caller.session = session
         try:
             while not self.run.done():
                 if questions := self.caller.take_questions():
                     return questions
-                if not await self._wait_for_news():
+                if not await self._wait_for_end_or_question():
                     await self._progress.report(session)
         except asyncio.CancelledError:
             self.abort("the client cancelled the call")
@@ -50,7 +50,8 @@ class Call:
     def abort(self, reason: str) -> None:
         self._signal.abort(reason)
 
-    async def _wait_for_news(self) -> bool:
+    async def _wait_for_end_or_question(self) -> bool:
+        """Return false if neither has come by the time that progress is due."""
         asked = asyncio.create_task(self.caller.has_questions.wait())
         either: list[asyncio.Future[Any]] = [self.run, asked]
         try:

@@ -17,9 +17,9 @@ from remote_runtime.integrations.mcp.document import Node, UnavailableError, rea
 from remote_runtime.integrations.mcp.source import McpServer
 from remote_runtime.integrations.mcp.variables import Syntax, Variables
 
-_LISTS = ("mcpServers", "servers")
-_OURS = "remoteRuntime"
-_MISPLACED = ("command", "url", *_LISTS)
+_LIST_KEYS = ("mcpServers", "servers")
+_SETTINGS_KEY = "remoteRuntime"
+_SERVER_KEYS = ("command", "url", *_LIST_KEYS)
 _TIMEOUTS = {"connectSeconds": "connect_seconds", "callSeconds": "call_seconds"}
 _SETTINGS = ("allow", "deny", "approve", "approveDestructive", "groups", "audit", *_TIMEOUTS)
 
@@ -68,8 +68,8 @@ def _config_from(root: Node, file: Path) -> Config:
     dialect = dialects.dialect_of(root, file, config.notes)
     has_list = dialect.is_recognised()
     _refuse_mistaken_keys(top, has_list=has_list)
-    ours = _known(top[_OURS], _SETTINGS) if _OURS in top else {}
-    timeouts = {name: ours[key].seconds() for key, name in _TIMEOUTS.items() if key in ours}
+    settings = _known_fields(top[_SETTINGS_KEY], _SETTINGS) if _SETTINGS_KEY in top else {}
+    timeouts = {name: settings[key].seconds() for key, name in _TIMEOUTS.items() if key in settings}
     variables = Variables(dialect.syntax, file, config.secrets, config.notes)
 
     _add_servers(config, dialect, variables, timeouts)
@@ -80,10 +80,12 @@ def _config_from(root: Node, file: Path) -> Config:
         config.notes.append(f"the configuration has no server to use{searched}")
 
     listed = dict.fromkeys([*dialect.entries, *dialect.names_elsewhere()])
-    config.policy = _policy(ours, listed, active={*config.servers, *config.unavailable})
-    if "audit" in ours:
-        ours["audit"].text()  # `true` is not a file's name
-        audit = Variables(Syntax.BRACES, file, config.secrets, config.notes).expand(ours["audit"])
+    config.policy = _policy(settings, listed, active={*config.servers, *config.unavailable})
+    if "audit" in settings:
+        settings["audit"].text()  # `true` is not a file's name
+        audit = Variables(Syntax.BRACES, file, config.secrets, config.notes).expand(
+            settings["audit"]
+        )
         config.audit = file.parent / os.path.expanduser(audit)
     # A rule for the whole file is read once for each server, and may be noted each time.
     config.notes = list(dict.fromkeys(config.notes))
@@ -93,12 +95,12 @@ def _config_from(root: Node, file: Path) -> Config:
 def _refuse_mistaken_keys(top: Mapping[str, Node], *, has_list: bool) -> None:
     """Unknown keys are the client's business, but these slips would silently lose something."""
     for key, node in top.items():
-        if key in (*_LISTS, _OURS):
+        if key in (*_LIST_KEYS, _SETTINGS_KEY):
             continue
-        for meant in [_OURS] if has_list else [_OURS, *_LISTS]:
+        for meant in [_SETTINGS_KEY] if has_list else [_SETTINGS_KEY, *_LIST_KEYS]:
             if get_close_matches(key.lower(), [meant.lower()], cutoff=0.85):
                 raise node.refuse(f"did you mean {meant}?")
-        if not has_list and (key in ("command", "url") or any(map(node.has, _MISPLACED))):
+        if not has_list and (key in ("command", "url") or any(map(node.has, _SERVER_KEYS))):
             raise node.refuse("servers belong under a top-level mcpServers key")
 
 
@@ -119,7 +121,7 @@ def _add_servers(
 
 
 def _withdraw_unusable_names(config: Config) -> None:
-    """Of servers with one spelling none is kept, since a call or a rule could mean any of them."""
+    """Drop servers whose name in a program is reserved, or is shared and so ambiguous."""
     by_spelling: defaultdict[str, list[str]] = defaultdict(list)
     for name in config.servers:
         by_spelling[identifier_for(name)].append(name)
@@ -135,15 +137,17 @@ def _withdraw_unusable_names(config: Config) -> None:
             config.unavailable[name] = reason
 
 
-def _policy(ours: Mapping[str, Node], listed: Collection[str], active: Collection[str]) -> Policy:
+def _policy(
+    settings: Mapping[str, Node], listed: Collection[str], active: Collection[str]
+) -> Policy:
     patterns = {
-        key: _patterns(ours[key], listed, active)
+        key: _patterns(settings[key], listed, active)
         for key in ("allow", "deny", "approve")
-        if key in ours
+        if key in settings
     }
     asked = patterns.get("approve", [])
-    destructive = "approveDestructive" in ours and ours["approveDestructive"].flag()
-    groups = ours["groups"].fields() if "groups" in ours else {}
+    destructive = "approveDestructive" in settings and settings["approveDestructive"].flag()
+    groups = settings["groups"].fields() if "groups" in settings else {}
     return Policy(
         allow=patterns.get("allow"),
         deny=patterns.get("deny", ()),
@@ -153,7 +157,7 @@ def _policy(ours: Mapping[str, Node], listed: Collection[str], active: Collectio
 
 
 def _patterns(node: Node, listed: Collection[str], active: Collection[str]) -> list[str]:
-    """Code mode refuses a pattern for a server that it lacks, so those for skipped ones go."""
+    """Drop patterns that reach only skipped servers, since code mode would refuse them."""
     patterns = _names(node)
     for item, pattern in zip(node.items(), patterns, strict=True):
         if not _could_reach_any(pattern, listed):
@@ -168,7 +172,7 @@ def _could_reach_any(pattern: str, servers: Collection[str]) -> bool:
 
 
 def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Group:
-    fields = _known(node, ("servers", "mode"))
+    fields = _known_fields(node, ("servers", "mode"))
     if "servers" not in fields:
         raise node.refuse("it needs a list of servers")
     for server in fields["servers"].items():
@@ -181,7 +185,7 @@ def _group(node: Node, listed: Collection[str], active: Collection[str]) -> Grou
     return Group(servers, mode="strict" if mode == "strict" else "open")
 
 
-def _known(node: Node, keys: Collection[str]) -> dict[str, Node]:
+def _known_fields(node: Node, keys: Collection[str]) -> dict[str, Node]:
     for key, member in node.members.items():
         if key not in keys:
             raise member.refuse(f"unknown key; expected one of {', '.join(keys)}")

@@ -1,4 +1,4 @@
-"""One life of a connection to a server, held by a task that no caller can cancel."""
+"""One connection to a server, from opening to closing, in a task that no caller can cancel."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from remote_runtime.codemode import ToolError
 from remote_runtime.integrations.mcp import listings, statuses
 from remote_runtime.integrations.mcp.relay import Relay
-from remote_runtime.integrations.mcp.transports import Reader, Streams, Way
+from remote_runtime.integrations.mcp.transports import Connector, Reader, Streams
 
 _logger = logging.getLogger("remote_runtime")
 _RELISTEN_SECONDS = 5
@@ -25,23 +25,27 @@ _HUNG_UP = "it exited or hung up before it had answered; any message of its own 
 
 
 class Connection:
-    """It tries the `ways` in order, and moves the one that works to the front of that list."""
+    """It tries the `connectors` in order, and moves the one that works to the list's front."""
 
     def __init__(
-        self, ways: list[Way], relay: Relay, seconds: float, on_change: Callable[[], None]
+        self,
+        connectors: list[Connector],
+        relay: Relay,
+        seconds: float,
+        on_change: Callable[[], None],
     ) -> None:
-        self._ways, self._relay, self._on_change = ways, relay, on_change
+        self._connectors, self._relay, self._on_change = connectors, relay, on_change
         self._has_hung_up = False
         self._client: Client | None = None
         self._failure = ("unavailable", "the connection was closed")
         self._may_connect_later = True
         self._users, self._is_retired = 0, False
-        self._doubted, self._patience_seconds = asyncio.Event(), 0.0
-        self._settled, self._ended = asyncio.Event(), asyncio.Event()
+        self._probe_requested, self._probe_seconds = asyncio.Event(), 0.0
+        self._connected_or_failed, self._ended = asyncio.Event(), asyncio.Event()
         # Not `Task.cancel`, which would pass through the shield around the SDK's shutdown.
         self._scope = anyio.CancelScope()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._give_up, seconds)
-        self.task = asyncio.create_task(self._hold())
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._time_out, seconds)
+        self.task = asyncio.create_task(self._run())
 
     @property
     def has_ended(self) -> bool:
@@ -52,7 +56,7 @@ class Connection:
         return not (self._is_retired or self.has_ended)
 
     async def client(self) -> Client:
-        await self._settled.wait()
+        await self._connected_or_failed.wait()
         if self._client is None:
             code, reason = self._failure
             problem = f"could not connect: {reason}"
@@ -70,7 +74,7 @@ class Connection:
                 self.end()
 
     def retire(self) -> None:
-        """Take no more requests, and end once those in flight have learnt their own fate."""
+        """Take no more requests, and end once those in flight have finished."""
         self._is_retired = True
         if not self._users:
             self.end()
@@ -86,10 +90,10 @@ class Connection:
         except Exception:  # the newer protocol has no ping, but a refusal is a sign of life too
             _logger.debug("An MCP server refused a ping", exc_info=True)
 
-    def doubt(self, patience_seconds: float) -> None:
+    def probe_soon(self, seconds: float) -> None:
         """Probe in the background, for a caller that cannot wait."""
-        self._patience_seconds = patience_seconds
-        self._doubted.set()
+        self._probe_seconds = seconds
+        self._probe_requested.set()
 
     def end(self) -> None:
         """Begin to close it. `task` is done when it has closed."""
@@ -97,49 +101,49 @@ class Connection:
         if self._client is None:
             self._scope.cancel()
 
-    def _give_up(self, seconds: float) -> None:
+    def _time_out(self, seconds: float) -> None:
         self._failure = ("timeout", f"no answer within {seconds:g} s")
         self.end()
-        self._settled.set()
+        self._connected_or_failed.set()
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         try:
             with self._scope:
-                for way in list(self._ways):
-                    if not await self._try(way):
+                for connector in list(self._connectors):
+                    if not await self._try(connector):
                         break
         finally:
             self._timer.cancel()
             self._ended.set()
-            self._settled.set()
+            self._connected_or_failed.set()
 
-    async def _try(self, way: Way) -> bool:
-        """Connect, and stay until the end. Return whether another way is worth trying."""
+    async def _try(self, connector: Connector) -> bool:
+        """Connect, and stay until the end. Return whether another connector is worth trying."""
         self._has_hung_up = False
         try:
             with statuses.watching() as status:
-                await self._stay_connected(way)
+                await self._stay_connected(connector)
         except Exception as error:
             _logger.debug("A connection to an MCP server failed", exc_info=True)
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
             has_exited = isinstance(cause, ConnectionClosedError) and cause.__cause__ is None
-            # That a second way is refused too says nothing new, unless it is for a new reason.
-            if way is self._ways[0] or status.code in (401, 403):
+            # The first failure is reported, unless a later one is about authorisation.
+            if connector is self._connectors[0] or status.code in (401, 403):
                 reason = _HUNG_UP if has_exited else str(cause) or type(cause).__name__
                 self._failure = ("unavailable", status.explain(reason))
                 self._may_connect_later = status.is_transient or not status.is_error
-            is_wrong_way = status.may_mean_other_transport or (has_exited and not status.code)
-            return is_wrong_way and self._client is None
+            is_wrong_connector = status.may_mean_other_transport or (has_exited and not status.code)
+            return is_wrong_connector and self._client is None
         return False
 
-    async def _stay_connected(self, way: Way) -> None:
+    async def _stay_connected(self, connector: Connector) -> None:
         # A result that strays from its schema is still the only word on a call that has run.
         client = Client(
-            self._watched(way),
-            mode=way.greeting,
-            message_handler=self._hear,
+            self._open_streams(connector),
+            mode=connector.handshake,
+            message_handler=self._on_message,
             cache=None,
             validate_tool_results=False,
             **self._relay.client_options(),
@@ -147,24 +151,24 @@ class Connection:
         async with client, anyio.create_task_group() as group:
             await group.start(self._listen, client)
             self._timer.cancel()
-            self._ways.sort(key=lambda other: other is not way)
+            self._connectors.sort(key=lambda other: other is not connector)
             self._client = client
-            self._settled.set()
-            group.start_soon(self._probe_when_doubted)
+            self._connected_or_failed.set()
+            group.start_soon(self._probe_on_request)
             group.start_soon(self._relay.announce_new_roots, client)
             if not self._has_hung_up:
                 await self._ended.wait()
-            # This cuts short an HTTP farewell. Stopping a process is shielded, and bounded.
+            # This limits the closing of an HTTP session. Stopping a process has its own limit.
             self._scope.deadline = anyio.current_time() + _CLOSE_SECONDS
             group.cancel_scope.cancel()
 
-    async def _probe_when_doubted(self) -> None:
+    async def _probe_on_request(self) -> None:
         while True:
-            await self._doubted.wait()
-            self._doubted.clear()
-            await self.probe(self._patience_seconds)
+            await self._probe_requested.wait()
+            self._probe_requested.clear()
+            await self.probe(self._probe_seconds)
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_change()
         elif isinstance(message, types.ElicitCompleteNotification):
@@ -191,24 +195,24 @@ class Connection:
             task_status.started()
 
     @asynccontextmanager
-    async def _watched(self, way: Way) -> AsyncIterator[Streams]:
-        async with way.open() as (reader, writer):
-            yield _Watched(reader, self._hear_of_hang_up), writer
+    async def _open_streams(self, connector: Connector) -> AsyncIterator[Streams]:
+        async with connector.open() as (reader, writer):
+            yield _RepairingReader(reader, self._on_hang_up), writer
 
-    def _hear_of_hang_up(self) -> None:
+    def _on_hang_up(self) -> None:
         self._has_hung_up = True
-        if self._client is not None:  # Until then, there may be another way to try.
+        if self._client is not None:  # Until then, there may be another connector to try.
             self._ended.set()
 
 
-class _Watched:
-    """Mends listings, and tells when the stream ends, so that a death between calls costs none."""
+class _RepairingReader:
+    """Repairs tool listings, and reports the stream's end, so no call goes to a dead server."""
 
     def __init__(self, reader: Reader, on_end: Callable[[], None]) -> None:
         self._reader, self._on_end = reader, on_end
 
     async def receive(self) -> SessionMessage | Exception:
-        return listings.mended(await self._reader.receive())
+        return listings.repaired(await self._reader.receive())
 
     async def aclose(self) -> None:
         self._on_end()
@@ -218,7 +222,7 @@ class _Watched:
         return self
 
     async def __anext__(self) -> SessionMessage | Exception:
-        return listings.mended(await anext(self._reader))
+        return listings.repaired(await anext(self._reader))
 
     async def __aenter__(self) -> Self:
         return self

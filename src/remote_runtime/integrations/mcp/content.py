@@ -30,12 +30,12 @@ def tool_from(listed: types.Tool) -> Tool:
 
 
 def wraps_result(tool: types.Tool) -> bool:
-    """Whether `result` is a box that the server's framework made, and no field of the author's."""
+    """Whether `result` is a wrapper added by the server's framework, and not the tool's field."""
     schema: Mapping[str, Any] = tool.output_schema or {}
     properties = schema.get("properties")
     if not isinstance(properties, dict) or [*properties] != ["result"]:
         return False
-    # The official SDK's box is bare, or named after the function. An author's class has a title.
+    # The official SDK's wrapper has no title, or the function's. An author's class has its own.
     is_bare = schema.keys() - {"$defs"} == {"type", "properties", "required"}
     is_generated = is_bare or re.fullmatch(r"[a-z_]\w*Output", str(schema.get("title")))
     is_marked = schema.get("x-fastmcp-wrap-result") is True
@@ -44,10 +44,12 @@ def wraps_result(tool: types.Tool) -> bool:
 
 def reply_from(result: types.CallToolResult, tool: types.Tool | None) -> Reply:
     if result.is_error:
-        raise ToolError(_complaint(result))
+        raise ToolError(_error_text(result))
     if (data := result.structured_content) is not None:
-        is_boxed = tool and wraps_result(tool) and isinstance(data, dict) and [*data] == ["result"]
-        return Reply(data["result"] if is_boxed else data, parts=[*_sound_parts(result)])
+        is_wrapped = (
+            tool and wraps_result(tool) and isinstance(data, dict) and [*data] == ["result"]
+        )
+        return Reply(data["result"] if is_wrapped else data, parts=[*_decodable_parts(result)])
     parts = [_part(block) for block in result.content]
     value: object = parts
     if len(parts) <= 1:
@@ -57,7 +59,7 @@ def reply_from(result: types.CallToolResult, tool: types.Tool | None) -> Reply:
     return Reply(value, parts=parts, is_structured=False)
 
 
-def _complaint(result: types.CallToolResult) -> str:
+def _error_text(result: types.CallToolResult) -> str:
     lines = [block.text for block in result.content if isinstance(block, types.TextContent)]
     if (data := result.structured_content) and not any(line[:1] == "{" for line in lines):
         lines.append(json.dumps(data, ensure_ascii=False))
@@ -66,7 +68,7 @@ def _complaint(result: types.CallToolResult) -> str:
     return "\n".join(lines) or "it gave no reason"
 
 
-def _sound_parts(result: types.CallToolResult) -> Iterator[str | dict[str, Any]]:
+def _decodable_parts(result: types.CallToolResult) -> Iterator[str | dict[str, Any]]:
     """A damaged attachment must not cost a program the data that came with it."""
     for block in result.content:
         try:

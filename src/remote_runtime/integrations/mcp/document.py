@@ -21,7 +21,7 @@ _START_OF_TOML = re.compile(r"""\s*+(?:#|\[|[\w"'. \t-]+=)""")
 
 
 class UnavailableError(ConfigurationError):
-    """An entry is not a slip of the pen, but it cannot work here."""
+    """An entry is well formed, but it cannot work here."""
 
 
 class _Pairs(tuple[tuple[str, object], ...]):
@@ -30,7 +30,7 @@ class _Pairs(tuple[tuple[str, object], ...]):
 
 @dataclass(frozen=True, repr=False)
 class Node:
-    """Refusals name the place and never the value, which may be a secret."""
+    """A value and its place in the file. Errors never quote the value, which may be a secret."""
 
     value: object
     place: str

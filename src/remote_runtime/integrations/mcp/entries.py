@@ -13,7 +13,7 @@ from remote_runtime.integrations.mcp.document import Node, UnavailableError
 from remote_runtime.integrations.mcp.source import McpServer
 from remote_runtime.integrations.mcp.variables import Variables
 
-_OURSELVES = re.compile(r"(^|[\s/])remote[-_]runtime(\[[\w,-]*\])?([@=]\S*)?\s+mcp(\s|$)")
+_THIS_COMMAND = re.compile(r"(^|[\s/])remote[-_]runtime(\[[\w,-]*\])?([@=]\S*)?\s+mcp(\s|$)")
 _TARGETS = ("command", "url", "serverUrl", "httpUrl")  # as various clients spell them
 _TRANSPORTS = {
     "stdio": "stdio",
@@ -64,7 +64,8 @@ def server_from(
     cwd = os.path.expanduser(variables.expand(fields["cwd"])) if "cwd" in fields else None
     seconds = {**timeouts, **dialect.timeouts(fields)}
     # Some clients have a list of their own under this key.
-    roots = said if "roots" in fields and isinstance(said := fields["roots"].value, bool) else None
+    given_roots = fields["roots"].value if "roots" in fields else None
+    roots = given_roots if isinstance(given_roots, bool) else None
     command = url = None
     if target == "command":
         command, ignored = _command(fields["command"], variables), _IGNORED
@@ -110,21 +111,21 @@ def _reading_filters() -> Iterator[None]:
 
 def _is_disabled(entry: Node) -> bool:
     fields = entry.fields()
-    said = {
+    verdicts = {
         fields[key].flag() == (key == "disabled")
         for key in ("disabled", "enabled")
         if key in fields
     }
-    if len(said) > 1:
+    if len(verdicts) > 1:
         raise entry.refuse("disabled and enabled disagree; keep one")
-    return True in said
+    return True in verdicts
 
 
 def _is_this_command(fields: Mapping[str, Node]) -> bool:
     if "command" not in fields:
         return False
     words = [fields["command"], *(fields["args"].items() if "args" in fields else ())]
-    return bool(_OURSELVES.search(" ".join(word.scalar() for word in words)))
+    return bool(_THIS_COMMAND.search(" ".join(word.scalar() for word in words)))
 
 
 def _target_key(entry: Node, fields: Mapping[str, Node]) -> str:

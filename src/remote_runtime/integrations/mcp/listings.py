@@ -1,4 +1,4 @@
-"""Mending a server's list of tools, since the SDK refuses a whole list for one odd tool in it."""
+"""Repairing a server's list of tools, since the SDK refuses a whole list for one odd tool in it."""
 
 import logging
 from typing import Any
@@ -10,7 +10,7 @@ _logger = logging.getLogger("remote_runtime")
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint")
 
 
-def mended(received: SessionMessage | Exception) -> SessionMessage | Exception:
+def repaired(received: SessionMessage | Exception) -> SessionMessage | Exception:
     """Of the replies that we ask for, only a listing has `tools`."""
     message = received.message if isinstance(received, SessionMessage) else None
     if not isinstance(message, types.JSONRPCResponse):
@@ -21,7 +21,7 @@ def mended(received: SessionMessage | Exception) -> SessionMessage | Exception:
     if len(named) < len(listed):
         _logger.warning("A server listed %d tools that have no name", len(listed) - len(named))
     is_newer_protocol = "resultType" in message.result
-    message.result["tools"] = [_mended_tool(tool, is_newer_protocol) for tool in named]
+    message.result["tools"] = [_repaired_tool(tool, is_newer_protocol) for tool in named]
     return received
 
 
@@ -29,20 +29,20 @@ def _is_name(name: object) -> bool:
     return isinstance(name, str) and bool(name)
 
 
-def _mended_tool(tool: dict[str, Any], is_newer_protocol: bool) -> dict[str, Any]:
+def _repaired_tool(tool: dict[str, Any], is_newer_protocol: bool) -> dict[str, Any]:
     """Only what we use is kept, so that nothing else about it can be wrong."""
     texts = ("name", "title", "description")
     kept: dict[str, Any] = {key: tool[key] for key in texts if isinstance(tool.get(key), str)}
     hints = _as_dict(tool.get("annotations"))
     kept["annotations"] = {key: hints[key] for key in _HINTS if isinstance(hints.get(key), bool)}
-    kept["inputSchema"] = {**_sound_parts(tool.get("inputSchema")), "type": "object"}
-    output = _sound_parts(tool.get("outputSchema"))
+    kept["inputSchema"] = {**_repaired_schema(tool.get("inputSchema")), "type": "object"}
+    output = _repaired_schema(tool.get("outputSchema"))
     if output.get("type") == "object" or (output and is_newer_protocol):
         kept["outputSchema"] = output
     return kept
 
 
-def _sound_parts(given: object) -> dict[str, Any]:
+def _repaired_schema(given: object) -> dict[str, Any]:
     schema = dict(_as_dict(given))
     if not isinstance(schema.get("$schema"), str):
         schema.pop("$schema", None)

@@ -18,7 +18,7 @@ class Progress:
         self._latest = (self._latest + entry.text[-_LATEST_CHARS:])[-_LATEST_CHARS:]
 
     async def report(self, session: ServerSession) -> None:
-        """The SDK sends nothing unless the client asked. The figure must grow, so it is a time."""
+        """Sent only if the client asked. Progress must increase, so it is the seconds elapsed."""
         seconds = round(time.monotonic() - self._began, 3)
         message = self._latest.strip() or f"Running for {seconds:.0f} s"
         await session.report_progress(seconds, message=message)

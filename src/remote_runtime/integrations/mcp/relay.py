@@ -1,4 +1,4 @@
-"""Passing a server's requests on to the gateway's client: its questions, and its wish for roots."""
+"""Passing a server's requests on to the gateway's client: to ask the user, and to list roots."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ class _Request:
     has_ended: asyncio.Event = field(default_factory=asyncio.Event)
 
     def count_questions(self, change: int) -> None:
-        """Its clock stands while the user has a question open, and then starts again."""
+        """The timeout is off while the user has a question open, and then starts from zero."""
         self.open_questions += change
         when = None if self.open_questions else asyncio.get_running_loop().time() + self.seconds
         with suppress(RuntimeError):  # It has ended, or its time has passed already.
@@ -37,7 +37,7 @@ class _Request:
 
 
 class Relay:
-    """That of one server. `name` tells the user who is asking."""
+    """Relays one server's requests. `name` tells the user which server is asking."""
 
     def __init__(self, name: str | None, *, gives_roots: bool) -> None:
         self.name, self._gives_roots = name, gives_roots
@@ -100,7 +100,7 @@ class Relay:
             elif not caller.can_elicit("url"):
                 # A program gets no link, since that could let it sign in in the user's place.
                 caller.notes.append(
-                    f"Ask the user to open {link.url} ({self._signed(link.message)})"
+                    f"Ask the user to open {link.url} ({self._with_server_name(link.message)})"
                 )
                 outcome = "its link for the user is in the notes; call again once they are done"
             elif getattr(await self._elicit(None, link), "action", None) != "accept":
@@ -110,7 +110,10 @@ class Relay:
     async def _elicit(
         self, _: object, params: types.ElicitRequestParams
     ) -> types.ElicitResult | types.ErrorData:
-        changes: dict[str, object] = {"message": self._signed(params.message), "meta": None}
+        changes: dict[str, object] = {
+            "message": self._with_server_name(params.message),
+            "meta": None,
+        }
         if params.mode == "url":  # The older protocol needs an id, and the newer has none.
             changes["elicitation_id"] = params.elicitation_id or str(uuid.uuid4())
         try:
@@ -139,24 +142,24 @@ class Relay:
             raise MCPError(types.INTERNAL_ERROR, "there is no client to ask")
         return latest
 
-    def _signed(self, message: str) -> str:
+    def _with_server_name(self, message: str) -> str:
         return f"{self.name or 'An MCP server'} asks: {message}"
 
     async def _ask_with_clocks_stopped(
         self, params: types.ElicitRequestParams
     ) -> types.ElicitResult:
         """The question is withdrawn once none of the requests that it could be about is left."""
-        suspects = list(self._requests)
+        in_flight = list(self._requests)
         asking = asyncio.create_task(self._caller().elicit(params))
-        abandoned = asyncio.gather(*(request.has_ended.wait() for request in suspects))
-        either: list[asyncio.Future[Any]] = [asking, abandoned] if suspects else [asking]
-        for request in suspects:
+        abandoned = asyncio.gather(*(request.has_ended.wait() for request in in_flight))
+        either: list[asyncio.Future[Any]] = [asking, abandoned] if in_flight else [asking]
+        for request in in_flight:
             request.count_questions(+1)
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return asking.result() if asking.done() else types.ElicitResult(action="cancel")
         finally:
-            for request in suspects:
+            for request in in_flight:
                 request.count_questions(-1)
             for waiting in either:
                 waiting.cancel()

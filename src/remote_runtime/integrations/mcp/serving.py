@@ -47,7 +47,7 @@ _NOT_WAITING = (
     "and was not run again."
 )
 # When a reply has structured content, these show a model nothing else, and so none of its images.
-_DROP_IMAGES = ("claude-code", "codex")
+_CLIENTS_THAT_DROP_IMAGES = ("claude-code", "codex")
 _UNCLAIMED_SECONDS = 600
 _INSTRUCTIONS_CHARS = 8000
 
@@ -76,7 +76,7 @@ async def serve(
         on_call_tool=tools.call,
     )
     server.add_notification_handler(
-        "notifications/roots/list_changed", types.NotificationParams, tools.roots.hear_of_change
+        "notifications/roots/list_changed", types.NotificationParams, tools.roots.on_change
     )
     try:
         output = anyio.wrap_file(stdout) if stdout else None
@@ -95,9 +95,9 @@ class _Tools:
         self._gateway = os.path.abspath(sys.argv[0]) if gateway is None else gateway
         self._names = ["search", "execute"] if mode.servers else ["execute"]
         self._sessions = Sessions(mode)
-        self._going: set[Call] = set()
-        self._asking: dict[str, Call] = {}
-        """Those that were answered with questions, by the state that the client must send back."""
+        self._running: set[Call] = set()
+        self._awaiting_answers: dict[str, Call] = {}
+        """Calls that were answered with questions, by the state that the client must send back."""
         self._instructed: set[str] = set()
         """The servers whose instructions have been in a reply."""
 
@@ -124,28 +124,28 @@ class _Tools:
         if request.request_state is None:
             if isinstance(call := self._start(context, request), str):
                 return refusal(call)
-        elif request.request_state in self._asking:
-            call = self._asking.pop(request.request_state)
+        elif request.request_state in self._awaiting_answers:
+            call = self._awaiting_answers.pop(request.request_state)
             call.caller.give_answers(request.input_responses or {})
         else:
             return refusal(_NOT_WAITING)
-        if questions := await call.attend(context.session):
+        if questions := await call.wait(context.session):
             return types.InputRequiredResult(
                 input_requests=questions, request_state=self._keep_until_answered(call)
             )
         return self._reply(context, call)
 
     async def aclose(self) -> None:
-        for call in self._going:
+        for call in self._running:
             call.abort("the client has gone")
-        if self._going:
-            await asyncio.wait([call.run for call in self._going])
+        if self._running:
+            await asyncio.wait([call.run for call in self._running])
         await self._sessions.aclose()
 
     def _start(
         self, context: ServerRequestContext[Any], request: types.CallToolRequestParams
     ) -> Call | str:
-        """Return what is wrong with the request, if it cannot be run."""
+        """Start the call, or return what is wrong with the request."""
         if request.name not in self._names:
             return f"There is no such tool; use {' or '.join(self._names)}."
         arguments = request.arguments or {}
@@ -169,16 +169,20 @@ class _Tools:
             run = functools.partial(self._sessions.execute, self._tenant_of(context), name)
         start = functools.partial(run, code, language=language)
         call = Call(Caller(context.session, self.roots), start, in_session=name is not None)
-        self._going.add(call)
-        call.run.add_done_callback(lambda _: self._going.discard(call))
+        self._running.add(call)
+        call.run.add_done_callback(lambda _: self._running.discard(call))
         return call
 
     def _keep_until_answered(self, call: Call) -> str:
         """A client need not come back, so a result is kept for it only for a while."""
         state = secrets.token_urlsafe()
-        self._asking[state] = call
+        self._awaiting_answers[state] = call
         forget_later = functools.partial(
-            asyncio.get_running_loop().call_later, _UNCLAIMED_SECONDS, self._asking.pop, state, None
+            asyncio.get_running_loop().call_later,
+            _UNCLAIMED_SECONDS,
+            self._awaiting_answers.pop,
+            state,
+            None,
         )
         call.run.add_done_callback(lambda _: forget_later())
         return state
@@ -192,7 +196,9 @@ class _Tools:
         reply = reply_to(result, in_session=call.in_session, instructions=self._new_instructions())
         has_images = any(block.type == "image" for block in reply.content)
         client = _client_name(context).lower()
-        if not self._structured or (has_images and any(name in client for name in _DROP_IMAGES)):
+        if not self._structured or (
+            has_images and any(name in client for name in _CLIENTS_THAT_DROP_IMAGES)
+        ):
             reply.structured_content = None
         return reply
 

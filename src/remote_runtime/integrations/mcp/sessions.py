@@ -56,7 +56,7 @@ class Sessions:
         # The lock is fair, and a session queues its own steps, so calls keep their order.
         async with self._opening:
             if (key := (tenant, name)) not in self._open:
-                await self._count(tenant, name)
+                await self._check_quota(tenant, name)
                 self._open[key] = _Handle(self._mode.session(name=name, tenant=tenant))
             self._open.move_to_end(key)
         handle = self._open[key]
@@ -73,8 +73,11 @@ class Sessions:
         while self._open:
             await self._open.popitem()[1].session.aclose()
 
-    async def _count(self, tenant: str, name: str) -> None:
-        """Raise if this would be one too many. Listing is slow, so it is seldom done."""
+    async def _check_quota(self, tenant: str, name: str) -> None:
+        """Raise if the tenant would have too many sessions.
+
+        Listing the store is slow, so the names are cached until the quota seems to be reached.
+        """
         names = self._names.get(tenant)
         if names is None or len(names) >= _MAX_STORED:
             try:

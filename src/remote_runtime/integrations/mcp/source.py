@@ -60,7 +60,7 @@ class McpServer(ToolSource):
             if headers or transport or transports.is_http_url(os.fspath(command)):
                 raise ConfigurationError("an HTTP server takes a url, not a command")
             parameters = _parameters(command, args, env or {}, cwd)
-            self._ways = transports.ways_to_process(parameters)
+            self._connectors = transports.connectors_for_process(parameters)
             values = credentials.of_process(
                 parameters.command, parameters.args, env or {}, os.fspath(cwd or "")
             )
@@ -72,7 +72,7 @@ class McpServer(ToolSource):
             if transport not in (None, "http", "sse"):
                 raise ConfigurationError('transport must be "http" or "sse"')
             sent = _headers(headers or {})
-            self._ways = transports.ways_to_url(url, sent, transport, connect_seconds)
+            self._connectors = transports.connectors_for_url(url, sent, transport, connect_seconds)
             values = credentials.of_request(url, sent)
         else:
             raise ConfigurationError("give either a command or a url")
@@ -83,7 +83,7 @@ class McpServer(ToolSource):
         )
         self._connect_seconds, self._call_seconds = connect_seconds, call_seconds
         self._connection: Connection | None = None
-        self._reached: Connection | None = None
+        self._last_connected: Connection | None = None
         self._open: set[Connection] = set()  # the current one, and those still retiring
         self._listed: dict[str, types.Tool] | None = None
         self._closed = False
@@ -104,11 +104,11 @@ class McpServer(ToolSource):
     async def call(self, name: str, arguments: dict[str, Any]) -> object:
         return (await self._reply_to(name, arguments)).value
 
-    _own_call = call
+    _original_call = call
 
     async def call_in_full(self, name: str, arguments: dict[str, Any]) -> Reply:
-        # Whoever has replaced `call`, as to log or to censor, must not be gone around.
-        if self.call != self._own_call:
+        # If `call` has been overridden, say to log or to censor, it must not be bypassed.
+        if self.call != self._original_call:
             return await super().call_in_full(name, arguments)
         return await self._reply_to(name, arguments)
 
@@ -157,29 +157,30 @@ class McpServer(ToolSource):
 
     async def _request(self, ask: Callable[[Client], Awaitable[_T]], *, is_harmless: bool) -> _T:
         """`is_harmless` says that doing it twice is no worse than doing it once."""
-        doubt = "" if is_harmless else _MAY_HAVE_RUN
+        warning = "" if is_harmless else _MAY_HAVE_RUN
         for _ in range(2):
             connection, client = await self._connected()
             try:
                 with connection.in_use(), statuses.watching() as status:
                     async with self._relay.request(self._call_seconds):
-                        return await _asked(ask, client, status)
-            except SessionNotFoundError:  # turned away at the door, so it is safe to ask again
+                        return await _ask_checking_session(ask, client, status)
+            except SessionNotFoundError:  # It was rejected unread, so it is safe to ask again.
                 connection.retire()
             except asyncio.CancelledError:
-                # Runs may always end before a call times out. A busy server gets a call's time.
-                connection.doubt(self._call_seconds + _PROBE_SECONDS)
+                # If every run ends before its call times out, only this finds a dead server.
+                # The probe waits as long as a call would, since the server may just be busy.
+                connection.probe_soon(self._call_seconds + _PROBE_SECONDS)
                 raise
             except TimeoutError:
                 await connection.probe(_PROBE_SECONDS)
-                problem = f"no answer within {self._call_seconds:g} s{doubt}"
+                problem = f"no answer within {self._call_seconds:g} s{warning}"
                 raise ToolError(problem, code="timeout", retryable=is_harmless) from None
             except ConnectionClosedError as error:
                 if transports.was_never_sent(error):
                     connection.retire()
                     problem = "the server cannot be reached"
                     raise ToolError(problem, code="unavailable", retryable=True) from error
-                problem = f"the connection was lost{doubt}"
+                problem = f"the connection was lost{warning}"
                 raise ToolError(problem, code="unavailable", retryable=is_harmless) from error
             except MCPError as error:
                 if error.code == types.URL_ELICITATION_REQUIRED:
@@ -192,15 +193,15 @@ class McpServer(ToolSource):
         if self._closed:
             raise ToolError("this server has been closed", code="unavailable")
         if self._connection is None or not self._connection.takes_requests:
-            opened = Connection(self._ways, self._relay, self._connect_seconds, self._changed)
+            opened = Connection(self._connectors, self._relay, self._connect_seconds, self._changed)
             self._open.add(opened)
             opened.task.add_done_callback(lambda _: self._open.discard(opened))
             self._connection = opened
         connection = self._connection
         client = await connection.client()
-        if self._reached not in (None, connection):
+        if self._last_connected not in (None, connection):
             self._changed()
-        self._reached, self.instructions = connection, client.instructions or ""
+        self._last_connected, self.instructions = connection, client.instructions or ""
         return connection, client
 
     def _changed(self) -> None:
@@ -247,19 +248,19 @@ def _headers(given: Mapping[str, str]) -> dict[str, str]:
     return headers
 
 
-async def _asked(
+async def _ask_checking_session(
     ask: Callable[[Client], Awaitable[_T]], client: Client, status: statuses.Status
 ) -> _T:
     try:
         return await ask(client)
     except MCPError as error:
         # A tool that has run can answer 400 too, so only a ping shows that the session is to blame.
-        if status.may_reject_session and await _is_ping_turned_away(client):
+        if status.may_reject_session and await _is_ping_rejected(client):
             raise SessionNotFoundError(error.code, error.message) from error
         raise
 
 
-async def _is_ping_turned_away(client: Client) -> bool:
+async def _is_ping_rejected(client: Client) -> bool:
     with statuses.watching() as status, suppress(MCPError):
         await client.session.send_ping()
     return status.code in (400, 404)

@@ -17,7 +17,7 @@ _ADVICE = {
 
 @dataclass
 class Status:
-    """Of the latest POST. `code` is 0 if nothing has answered it, and over stdio."""
+    """The status of the latest POST. `code` is 0 if nothing has answered it, and over stdio."""
 
     code: int = 0
     had_session: bool = False

@@ -23,7 +23,7 @@ class ToolFilter:
         return is_included and not any(fnmatchcase(tool, pattern) for pattern in self._excluded)
 
     def warn_of_misspellings(self, server: str | None, tools: Collection[str]) -> None:
-        """Only of a near miss, since one list may serve many servers. Each is warned of once."""
+        """Warn once of each near miss. Other unknown names may be meant for another server."""
         unknown, self._unchecked = self._unchecked.difference(tools), set()
         for name in sorted(unknown)[:_MOST_CHECKED]:
             for meant in get_close_matches(name, list(tools)[:_MOST_TOOLS], n=1, cutoff=0.9):

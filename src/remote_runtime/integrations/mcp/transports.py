@@ -29,26 +29,28 @@ _RECEIPT_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Way:
+class Connector:
+    """One way to connect: a transport, and the handshake to begin with."""
+
     open: Callable[[], Transport]
-    greeting: Literal["auto", "legacy"]
+    handshake: Literal["auto", "legacy"]
     """`auto` begins with `server/discover`, and `legacy` with `initialize`."""
 
 
-def ways_to_process(parameters: StdioServerParameters) -> list[Way]:
+def connectors_for_process(parameters: StdioServerParameters) -> list[Connector]:
     """Some servers exit at a request that they do not know, as `server/discover` is."""
     start = functools.partial(_over_stdio, parameters)
-    return [Way(start, "auto"), Way(start, "legacy")]
+    return [Connector(start, "auto"), Connector(start, "legacy")]
 
 
-def ways_to_url(
+def connectors_for_url(
     url: str, headers: Mapping[str, str], transport: str | None, seconds: float
-) -> list[Way]:
-    ways = {
-        "http": Way(functools.partial(_over_http, url, headers, seconds), "auto"),
-        "sse": Way(functools.partial(_over_sse, url, headers, seconds), "legacy"),
+) -> list[Connector]:
+    connectors = {
+        "http": Connector(functools.partial(_over_http, url, headers, seconds), "auto"),
+        "sse": Connector(functools.partial(_over_sse, url, headers, seconds), "legacy"),
     }
-    return [way for name, way in ways.items() if transport in (None, name)]
+    return [connector for name, connector in connectors.items() if transport in (None, name)]
 
 
 def _over_stdio(parameters: StdioServerParameters) -> Transport:
