@@ -14,6 +14,8 @@ from remote_runtime import (
 )
 from remote_runtime.integrations._conversations import ConversationError
 
+KILLED_STATUS = 137
+"""The exit status given for a command that a limit stopped, as a shell reports SIGKILL."""
 _LISTED_CALLS = 20
 
 
@@ -33,6 +35,13 @@ def is_for_the_model(result: RunResult) -> bool:
     if error.phase == Phase.SAVE:  # The state is too large, slow or harmful to save.
         return error.kind != ErrorKind.STORE
     return error.phase == Phase.PROGRAM
+
+
+def is_unsaved_after(result: RunResult, *, was_unsaved: bool) -> bool:
+    """Whether a named session may hold more than its store does, after a step that ended so."""
+    if (error := result.error) is None:
+        return False
+    return error.phase == Phase.SAVE if error.may_have_run else was_unsaved
 
 
 def with_advice(result: RunResult) -> RunResult:
@@ -62,15 +71,15 @@ def is_infrastructure(error: BaseException | None) -> bool:
     return isinstance(error, RuntimeClosedError | ConversationError)
 
 
-class Watch:
-    """Watches one run. A tool that raises anything but `CallError` ends it, for the developer."""
+class ToolMonitor:
+    """Aborts a run if a tool raises anything but `CallError`, and keeps that for the developer."""
 
     def __init__(self) -> None:
         self.signal = AbortSignal()
         self._failure: Exception | None = None
 
     @contextmanager
-    def call(self) -> Iterator[None]:
+    def tool_call(self) -> Iterator[None]:
         if self._failure is None:
             try:
                 yield
@@ -82,7 +91,7 @@ class Watch:
                 self.signal.abort("a tool failed")
         raise CallError("the run is being ended")
 
-    def settle(self, result: RunResult) -> RunResult:
+    def check_result(self, result: RunResult) -> RunResult:
         """Return `result` if it is the model's to read, and raise if not."""
         if self._failure is not None and not (result.error and result.error.phase == Phase.CLEANUP):
             raise self._failure

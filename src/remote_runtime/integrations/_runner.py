@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -22,29 +22,33 @@ from remote_runtime import (
     Runtime,
     SyncRuntime,
 )
+from remote_runtime.integrations._catalog import Catalog, Entry
 from remote_runtime.integrations._conversations import (
     Caller,
     Callers,
     Choice,
     ConversationResult,
-    Id,
 )
-from remote_runtime.integrations._endings import Watch, with_advice
+from remote_runtime.integrations._endings import ToolMonitor, with_advice
 from remote_runtime.integrations._grants import describe_grants
-from remote_runtime.integrations._lifetime import ClosedByWith, Lifetime
+from remote_runtime.integrations._lifetime import Lifetime
+from remote_runtime.integrations._limits import limits_in_force
 from remote_runtime.integrations._threads import Function, awaited, on_a_thread, on_loop, waited_for
 from remote_runtime.integrations._turns import TURNS
 from remote_runtime.integrations._warm import Handle
 
 OnResult = Callable[[RunResult], object] | Callable[[ConversationResult], object]
 
-_Path = str | os.PathLike[str]
-_Content = str | bytes | bytearray | memoryview
+FilePath = str | os.PathLike[str]
+FileContent = str | bytes | bytearray | memoryview
 _LANGUAGES = ("python", "typescript", "javascript", "shell")
 
 
 class Runner:
-    """`session_options` are for conversations' sessions, beside those that any run takes."""
+    """One adapter's settings, runtime and sessions.
+
+    `session_options` are given to conversations' sessions, beside the options that any run takes.
+    """
 
     def __init__(
         self,
@@ -88,17 +92,26 @@ class Runner:
             and self._on_result == other._on_result
         )
 
-    def limit(self, name: str) -> int:
-        """The value in force: the adapter's own, or else the runtime's."""
-        limits = self.options["limits"]
-        if limits is None or name not in limits.model_fields_set:
-            limits = self.lifetime.runtime.limits
-        return int(getattr(limits, name))
+    @property
+    def limits(self) -> Limits:
+        return limits_in_force(self.lifetime.runtime, self.options["limits"])
 
     @property
     def grants(self) -> str:
         """Sentences to append, on the runtime's packages and allow-list. Without those, none."""
         return describe_grants(self.lifetime.runtime, self.options["language"])
+
+    def catalog(self, entries: Iterable[Entry], *, has_images: bool) -> Catalog:
+        """The catalog of these tools, whose description also tells of this runner's settings."""
+        return Catalog(
+            entries,
+            self.options["language"],
+            self.options["mode"],
+            has_images=has_images,
+            files=self.options["files"],
+            keeps_state=self.callers.has_conversations,
+            grants=self.grants,
+        )
 
     # Programs.
 
@@ -107,11 +120,11 @@ class Runner:
     ) -> RunResult:
         """Run a program for the caller in `context`. Raise unless its ending is for the model."""
         self.lifetime.sync_runtime()  # which refuses a `Runtime`
-        caller, watch = self.callers.find(context), Watch()
+        caller, monitor = self.callers.find(context), ToolMonitor()
         with TURNS.take(self._queue_key(caller)) if caller.conversation else nullcontext():
-            result = with_advice(self._run(caller, code, _call_options(functions, watch)))
+            result = with_advice(self._run(caller, code, _call_options(functions, monitor)))
         self.report(caller, result)
-        return self.settle(code, result, watch)
+        return self.check_result(code, result, monitor)
 
     async def arun(
         self,
@@ -122,12 +135,12 @@ class Runner:
         context: object = None,
     ) -> RunResult:
         """As `run`, with the functions called on this event loop."""
-        caller, watch = await self.callers.afind(context), Watch()
+        caller, monitor = await self.callers.afind(context), ToolMonitor()
         async with TURNS.atake(self._queue_key(caller)) if caller.conversation else nullcontext():
-            result = with_advice(await self._arun(caller, code, functions, inputs, watch))
+            result = with_advice(await self._arun(caller, code, functions, inputs, monitor))
         if self._on_result:
             await awaited(self._on_result(caller.label(result)))
-        return self.settle(code, result, watch)
+        return self.check_result(code, result, monitor)
 
     @contextmanager
     def turn(self, caller: Caller) -> Iterator[Handle]:
@@ -140,20 +153,20 @@ class Runner:
         if self._on_result:
             waited_for(self._on_result(caller.label(result)))
 
-    def settle(self, code: str, result: RunResult, watch: Watch) -> RunResult:
+    def check_result(self, code: str, result: RunResult, monitor: ToolMonitor) -> RunResult:
         is_too_large = result.error and result.error.kind == ErrorKind.INPUT_LIMIT
         has_more_than_code = self.options["files"] or self.callers.has_conversations
-        may_be_the_rest = is_too_large and has_more_than_code
-        if may_be_the_rest and len(code.encode(errors="replace")) <= self.limit("code_bytes"):
+        may_not_be_the_code = is_too_large and has_more_than_code
+        if may_not_be_the_code and len(code.encode(errors="replace")) <= self.limits.code_bytes:
             raise RunFailedError(result)  # No program can shrink the files, or the stored state.
-        return watch.settle(result)
+        return monitor.check_result(result)
 
     def _run(self, caller: Caller, code: str, options: dict[str, Any]) -> RunResult:
         if caller.conversation is None:
             runtime = self.lifetime.sync_runtime()
             return runtime.run(code, tenant=caller.tenant, **self.options, **options)
         with self._use(caller) as handle:
-            return handle.note(handle.session.run(code, **options))
+            return handle.record(handle.session.run(code, **options))
 
     async def _arun(
         self,
@@ -161,22 +174,22 @@ class Runner:
         code: str,
         functions: Mapping[str, Function],
         inputs: Mapping[str, Any] | None,
-        watch: Watch,
+        monitor: ToolMonitor,
     ) -> RunResult:
         if isinstance(runtime := self.lifetime.given, Runtime):
-            options = _call_options(functions, watch, inputs)
+            options = _call_options(functions, monitor, inputs)
             if caller.conversation is None:
                 return await runtime.run(code, tenant=caller.tenant, **self.options, **options)
             async with self._ause(runtime, caller) as handle:
-                return handle.note(await handle.session.run(code, **options))
+                return handle.record(await handle.session.run(code, **options))
         loop = asyncio.get_running_loop()
         functions = {name: on_loop(function, loop) for name, function in functions.items()}
-        options = _call_options(functions, watch, inputs)
+        options = _call_options(functions, monitor, inputs)
         ending = on_a_thread(partial(self._run, caller, code, options))
         try:
             result: RunResult = await asyncio.shield(ending)
         except asyncio.CancelledError:
-            watch.signal.abort("the call was cancelled")
+            monitor.signal.abort("the call was cancelled")
             await asyncio.wait([ending])
             raise
         return result
@@ -185,21 +198,21 @@ class Runner:
     # It may restore the session with no tools, and so without the variables that refer to one. The
     # store still has those, so the handle is closed afterwards, and the next step restores them.
 
-    def write_file(self, caller: Caller, path: _Path, data: _Content) -> None:
+    def write_file(self, caller: Caller, path: FilePath, data: FileContent) -> None:
         self.lifetime.hold()
         try:
             with self._use(caller) as handle:
-                handle.is_spare = True
+                handle.closes_once_saved = True
                 handle.session.files.write(path, data)
         finally:
             self.lifetime.release()
 
-    async def awrite_file(self, caller: Caller, path: _Path, data: _Content) -> None:
+    async def awrite_file(self, caller: Caller, path: FilePath, data: FileContent) -> None:
         if not isinstance(runtime := self.lifetime.given, Runtime):
             await on_a_thread(partial(self.write_file, caller, path, data))
             return
         async with self._ause(runtime, caller) as handle:
-            handle.is_spare = True
+            handle.closes_once_saved = True
             await handle.session.files.write(path, data)
 
     # Sessions. None is given any bindings, so a call's tools reach only its own step.
@@ -223,56 +236,15 @@ class Runner:
 
 
 def _call_options(
-    functions: Mapping[str, Function], watch: Watch, inputs: Mapping[str, Any] | None = None
+    functions: Mapping[str, Function], monitor: ToolMonitor, inputs: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    bindings = {name: _watched(function, watch) for name, function in functions.items()}
-    return {"bindings": bindings, "signal": watch.signal, "inputs": inputs}
+    bindings = {name: _monitored(function, monitor) for name, function in functions.items()}
+    return {"bindings": bindings, "signal": monitor.signal, "inputs": inputs}
 
 
-def _watched(function: Function, watch: Watch) -> Function:
+def _monitored(function: Function, monitor: ToolMonitor) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
-        with watch.call():
+        with monitor.tool_call():
             return await function(*args, **kwargs)
 
     return call
-
-
-class WritesFiles:
-    """Lets the application put a file in a conversation's folder, in any turn."""
-
-    _runner: Runner
-
-    def write_file(
-        self,
-        path: _Path,
-        data: _Content,
-        *,
-        conversation: Id | None = None,
-        tenant: Id | None = None,
-    ) -> None:
-        """As `session.files.write`. Name the conversation and the tenant, unless they are fixed."""
-        self._runner.write_file(self._runner.callers.named(conversation, tenant), path, data)
-
-    async def awrite_file(
-        self,
-        path: _Path,
-        data: _Content,
-        *,
-        conversation: Id | None = None,
-        tenant: Id | None = None,
-    ) -> None:
-        """As `write_file`."""
-        await self._runner.awrite_file(self._runner.callers.named(conversation, tenant), path, data)
-
-
-class ClosedByItsUser(ClosedByWith):
-    """For the tool of a framework whose agents close nothing."""
-
-    _runner: Runner
-
-    def close(self) -> None:
-        """Close its sessions, which stay in their store, and the runtime if this tool made it."""
-        self._runner.lifetime.close()
-
-    async def aclose(self) -> None:
-        await self._runner.lifetime.aclose()

@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from remote_runtime import Files, Limits, Mode, RunResult, Runtime, SyncRuntime
-from remote_runtime.integrations._catalog import Catalog, Entry
+from remote_runtime.integrations._base_classes import CloseableTool, WritesFiles
+from remote_runtime.integrations._catalog import Entry
 from remote_runtime.integrations._conversations import Choice, ConversationError, Id
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import ClosedByItsUser, OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 from remote_runtime.integrations._threads import Function
 
 with needs_extra("langchain"):
@@ -41,7 +42,7 @@ def thread_id(config: RunnableConfig) -> Id:
     return found
 
 
-class CodeTool(ClosedByItsUser, WritesFiles, BaseTool):
+class CodeTool(CloseableTool, WritesFiles, BaseTool):
     """Runs a program that can call `tools`. Its artifact is a `RunResult`.
 
     Its content is text or, when there are `images` to pass on, a text block and image blocks.
@@ -73,18 +74,10 @@ class CodeTool(ClosedByItsUser, WritesFiles, BaseTool):
                 f"pass the function thread_id, from {__name__}"
             )
         runner = Runner(runtime, limits, tenant, language, mode, files, on_result, conversation)
-        runner.lifetime.hold()  # for good, since only `close` ends it
+        runner.lifetime.hold()  # never released, so that only `close` ends its sessions
         listed = list(tools)
         has_images = wants_images(images, mode)
-        catalog = Catalog(
-            map(_entry, listed),
-            language,
-            mode,
-            has_images=has_images,
-            files=files,
-            keeps_state=conversation is not None,
-            grants=runner.grants,
-        )
+        catalog = runner.catalog(map(_entry, listed), has_images=has_images)
         by_name = {tool.name: tool for tool in listed}
         super().__init__(
             name=name,

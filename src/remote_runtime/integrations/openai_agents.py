@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from remote_runtime import Files, Limits, Mode, RunFailedError, RunResult, Runtime, SyncRuntime
-from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
+from remote_runtime.integrations._base_classes import CloseableTool, WritesFiles
+from remote_runtime.integrations._catalog import PARAMETERS, Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError, is_infrastructure
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import ClosedByItsUser, OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -41,7 +42,7 @@ class _RunFailedError(RunFailedError, AgentsException):
     """The SDK lets its own exceptions out as they are, and turns any other into `UserError`."""
 
 
-class CodeTool(ClosedByItsUser, WritesFiles, FunctionTool):
+class CodeTool(CloseableTool, WritesFiles, FunctionTool):
     """Runs a program that can call `tools`.
 
     A tool with an approval, a guardrail or another check that only the SDK's runner can make is
@@ -68,21 +69,14 @@ class CodeTool(ClosedByItsUser, WritesFiles, FunctionTool):
         self._runner = Runner(
             runtime, limits, tenant, language, mode, files, on_result, conversation
         )
-        self._runner.lifetime.hold()  # for good, since only `close` ends it
+        self._runner.lifetime.hold()  # never released, so that only `close` ends its sessions
         self._has_images = wants_images(images, mode)
         listed = list(map(_checked, tools))
-        self._catalog = Catalog(
-            (
-                Entry(tool.name, tool.description, tool.params_json_schema, tool.output_json_schema)
-                for tool in listed
-            ),
-            language,
-            mode,
-            has_images=self._has_images,
-            files=files,
-            keeps_state=conversation is not None,
-            grants=self._runner.grants,
-        )
+        entries = [
+            Entry(tool.name, tool.description, tool.params_json_schema, tool.output_json_schema)
+            for tool in listed
+        ]
+        self._catalog = self._runner.catalog(entries, has_images=self._has_images)
         self._tools = {tool.name: tool for tool in listed}
         super().__init__(name, self._catalog.describe(), PARAMETERS, self._invoke)
 

@@ -10,12 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from remote_runtime import Files, Limits, Mode, Runtime, SyncRuntime
+from remote_runtime.integrations._base_classes import WritesFiles
 from remote_runtime.integrations._catalog import PARAMETERS, Catalog, Entry
 from remote_runtime.integrations._conversations import Choice
 from remote_runtime.integrations._endings import CallError
 from remote_runtime.integrations._extras import needs_extra
 from remote_runtime.integrations._images import images_of, wants_images
-from remote_runtime.integrations._runner import OnResult, Runner, WritesFiles
+from remote_runtime.integrations._runner import OnResult, Runner
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryImage, RunContext, ToolDefinition, ToolDenied, ToolReturn
@@ -109,18 +110,11 @@ class CodeToolset(WritesFiles, WrapperToolset[AgentDepsT]):
             raise UserError(f"a wrapped tool is named {self.name!r}; give CodeToolset another name")
         definitions = {name: tool.tool_def for name, tool in inside.items()}
         has_images = wants_images(self.images, self.mode) and _may_take_images(ctx.model)
-        catalog = Catalog(
-            (
-                Entry(name, tool.description, tool.parameters_json_schema, tool.return_schema)
-                for name, tool in definitions.items()
-            ),
-            self.language,
-            self.mode,
-            has_images=has_images,
-            files=self.files,
-            keeps_state=self.conversation is not None,
-            grants=self._runner.grants,
-        )
+        entries = [
+            Entry(name, tool.description, tool.parameters_json_schema, tool.return_schema)
+            for name, tool in definitions.items()
+        ]
+        catalog = self._runner.catalog(entries, has_images=has_images)
         definition = ToolDefinition(
             name=self.name,
             description=catalog.describe(),

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from remote_runtime import Phase, RunResult, StoreError
+from remote_runtime import RunResult, StoreError
 from remote_runtime.codemode import CodeMode, CodeSession
+from remote_runtime.integrations._endings import is_unsaved_after
 
 MAX_NAME_CHARS = 128
 _MAX_OPEN = 8
@@ -37,7 +38,7 @@ class _Handle:
     session: CodeSession
     calls: int = 0
     """How many are going, or waiting for their turn."""
-    may_be_unsaved: bool = False
+    is_unsaved: bool = False
 
 
 class Sessions:
@@ -55,15 +56,14 @@ class Sessions:
         # The lock is fair, and a session queues its own steps, so calls keep their order.
         async with self._opening:
             if (key := (tenant, name)) not in self._open:
-                await self._count(tenant, name)
+                await self._check_quota(tenant, name)
                 self._open[key] = _Handle(self._mode.session(name=name, tenant=tenant))
             self._open.move_to_end(key)
         handle = self._open[key]
         handle.calls += 1
         try:
             result = await handle.session.execute(code, **options)
-            if (error := result.error) is None or error.may_have_run:
-                handle.may_be_unsaved = error is not None and error.phase is Phase.SAVE
+            handle.is_unsaved = is_unsaved_after(result, was_unsaved=handle.is_unsaved)
             return result
         finally:
             handle.calls -= 1
@@ -73,8 +73,11 @@ class Sessions:
         while self._open:
             await self._open.popitem()[1].session.aclose()
 
-    async def _count(self, tenant: str, name: str) -> None:
-        """Raise if this would be one too many. Listing is slow, so it is seldom done."""
+    async def _check_quota(self, tenant: str, name: str) -> None:
+        """Raise if the tenant would have too many sessions.
+
+        Listing the store is slow, so the names are cached until the quota seems to be reached.
+        """
         names = self._names.get(tenant)
         if names is None or len(names) >= _MAX_STORED:
             try:
@@ -97,5 +100,5 @@ class Sessions:
             if not idle:
                 return
             # Closing a session loses whatever it has yet to save, so such a one goes last.
-            oldest = min(idle, key=lambda key: self._open[key].may_be_unsaved)
+            oldest = min(idle, key=lambda key: self._open[key].is_unsaved)
             await self._open.pop(oldest).session.aclose()

@@ -15,14 +15,15 @@ class ToolFilter:
     def __init__(self, included: Collection[str] | None, excluded: Collection[str]) -> None:
         self._included = _patterns(["*"] if included is None else included)
         self._excluded = _patterns(excluded)
-        self._unchecked = {name for name in [*(included or ()), *excluded] if not {*"*?"} & {*name}}
+        names = [*(included or ()), *excluded]
+        self._unchecked = {name for name in names if not has_wildcard(name)}
 
     def passes(self, tool: str) -> bool:
         is_included = any(fnmatchcase(tool, pattern) for pattern in self._included)
         return is_included and not any(fnmatchcase(tool, pattern) for pattern in self._excluded)
 
     def warn_of_misspellings(self, server: str | None, tools: Collection[str]) -> None:
-        """Only of a near miss, since one list may serve many servers. Each is warned of once."""
+        """Warn once of each near miss. Other unknown names may be meant for another server."""
         unknown, self._unchecked = self._unchecked.difference(tools), set()
         for name in sorted(unknown)[:_MOST_CHECKED]:
             for meant in get_close_matches(name, list(tools)[:_MOST_TOOLS], n=1, cutoff=0.9):
@@ -30,6 +31,10 @@ class ToolFilter:
                 logging.getLogger("remote_runtime").warning(
                     problem, server or "a server", name, meant
                 )
+
+
+def has_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
 
 
 def _patterns(names: Collection[str]) -> list[str]:
