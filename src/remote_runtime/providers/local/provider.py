@@ -34,7 +34,7 @@ class _LocalSandbox(Sandbox):
         self.launcher: list[str] = []
         self.cgroup: str | None = None
         self.probe: ChildProcess | None = None
-        """It has shown that `launcher` works. Its exit is slow, so the next process starts first."""
+        """It has shown that bwrap works. It is reaped once the next process has started."""
         self._processes: list[ChildProcess] = []
         os.mkdir(self.folder, 0o700)
 
