@@ -1,8 +1,9 @@
-"""The memory and disk of the whole machine, or of the cgroup that this sandbox is in."""
+"""The processors, memory and disk of the whole machine, or of the cgroup that this sandbox is in."""
 
 from __future__ import annotations
 
 import os
+import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -29,6 +30,11 @@ class Segment(NamedTuple):
     id: int
     creator: int
     used_bytes: int
+
+
+def processors() -> int:
+    """How many this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def shared_memory_bytes() -> int:

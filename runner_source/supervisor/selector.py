@@ -11,6 +11,9 @@ import selectors
 from collections.abc import Callable
 from functools import cache
 
+from runner_source import machine
+from runner_source.supervisor.polling import Polling
+
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
 
@@ -21,6 +24,7 @@ class Selector(selectors.DefaultSelector):
         super().__init__()
         self.before_waiting: Callable[[], bool] = bool
         """Returns whether it has given the event loop more to do."""
+        self._polling = Polling(machine.processors())
         self._callbacks: dict[int, dict[int, Callable[[], object]]] = {}
 
     def watch(self, descriptor: int, event: int, on_ready: Callable[[], object]) -> None:
@@ -40,7 +44,8 @@ class Selector(selectors.DefaultSelector):
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         for_the_loop = []
-        for key, events in super().select(0 if self.before_waiting() else timeout):
+        timeout = 0 if self.before_waiting() else timeout
+        for key, events in self._polling.wait(super().select, timeout):
             if key.data is not None:
                 for_the_loop.append((key, events))
                 continue
