@@ -46,7 +46,7 @@ _BYTES_A_TURN = 4 * PIECE_BYTES
 _FUNCTIONS_WORTH_SEARCHING = 50
 
 
-@dataclass
+@dataclass(slots=True)
 class _Entry:
     name: str
     began: float = field(default_factory=time.monotonic)

@@ -131,12 +131,12 @@ def count_items(value: object, most: int) -> int:
     count, unvisited = 1, [value]
     while unvisited and count <= most:
         item = unvisited.pop()
-        if item is None or isinstance(item, int | float):
+        if item is None or isinstance(item, (int, float)):
             continue
-        if isinstance(item, str | bytes | bytearray):
+        if isinstance(item, (str, bytes, bytearray)):
             is_sent_as_it_is = not isinstance(item, str) or item.isascii()
             count += len(item) // (10_000 if is_sent_as_it_is else 200)
-        elif isinstance(item, list | tuple | set | frozenset | dict):
+        elif isinstance(item, (list, tuple, set, frozenset, dict)):
             count += len(item)
             if count <= most:
                 unvisited += item.values() if isinstance(item, dict) else item

@@ -21,7 +21,7 @@ def as_bytes(piece: Piece) -> bytes:
 
 
 def join(pieces: Iterable[Piece]) -> bytes:
-    return b"".join(map(as_bytes, pieces))
+    return b"".join([piece.encode() if isinstance(piece, str) else piece for piece in pieces])
 
 
 class LongBody:
