@@ -5,8 +5,10 @@ import hashlib
 import json
 import marshal
 import os
+import struct
 import sys
 import zlib
+from contextlib import suppress
 from functools import cache
 from glob import glob
 from importlib.machinery import SourceFileLoader
@@ -43,7 +45,7 @@ def bytecode() -> bytes:
     The runner finds each by the hash of its source, and compiles whatever it does not find.
     """
     compiled = {
-        source_hash(data): marshal.dumps(SourceFileLoader(name, path).get_code(name))
+        source_hash(data): _marshalled_code(name, path)
         for name, (path, data) in _files().items()
         if name.endswith(".py") and not name.startswith(_NEEDED_BY_FEW) and _is_kept_compiled(path)
     }
@@ -67,6 +69,16 @@ def _files() -> dict[str, tuple[str, bytes]]:
         for name in sorted(glob(pattern, root_dir=root)):
             paths[f"runner_source/{name.replace(os.sep, '/')}"] = f"{root}/{name}"
     return {name: (path, Path(path).read_bytes()) for name, path in paths.items()}
+
+
+def _marshalled_code(name: str, path: str) -> bytes:
+    """A cached file that is up to date holds just that, after the header of PEP 552."""
+    status = os.stat(path)
+    header = MAGIC_NUMBER + struct.pack("<3L", 0, int(status.st_mtime) % 2**32, status.st_size)
+    with suppress(OSError):
+        if (cached := Path(cache_from_source(path)).read_bytes()).startswith(header):
+            return cached[len(header) :]
+    return marshal.dumps(SourceFileLoader(name, path).get_code(name))
 
 
 def _is_kept_compiled(path: str) -> bool:
