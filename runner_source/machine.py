@@ -1,4 +1,4 @@
-"""The processors, memory and disk of the whole machine, or of the cgroup that this sandbox is in."""
+"""The processors, memory and disk of the machine, or of the cgroup that this sandbox is in."""
 
 from __future__ import annotations
 

@@ -110,6 +110,7 @@ class Connection:
             data = b""
         if data:
             self._silent_seconds = 0
+            selector().polling.note_host_heard()
             self._core.receive(data)
         else:
             self._on_cut()

@@ -1,16 +1,18 @@
-"""Decides when the supervisor polls for a moment before it sleeps.
+"""Decides when the supervisor polls, in place of sleeping.
 
 Waking a process on an idle processor takes longer than a host call's own work, and leaves it with
-cold caches. So while bytes are going quickly to and fro, the supervisor stays awake for the next.
-That takes processor time, so it is done only where the time is going spare:
+cold caches. So the supervisor stays awake through a burst of steps or calls. That takes processor
+time, so these rules keep it to time that is going spare:
 
-- The last wait was short. After one that is long, it sleeps at once until one is short again.
-- There is more than one processor, and between polls it gives way to any process that wants this.
+- A burst begins when the host is heard twice within `_BURST_GAP_SECONDS`, and ends once it has been
+  silent for that long. A program's own output never begins one.
+- There must be more than one processor, and between polls it gives way to any other process.
 - If that keeps it waiting, the machine is busy, and it does not poll again for a while.
 """
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
 from time import monotonic
@@ -18,32 +20,34 @@ from typing import TypeVar
 
 _Event = TypeVar("_Event")
 
-_POLL_SECONDS = 0.0006
-_HELD_UP_SECONDS = 0.002
+_BURST_GAP_SECONDS = 0.002
 _BUSY_PAUSE_SECONDS = 0.1
 
 
 class Polling:
     def __init__(self, processors: int) -> None:
-        self._was_quick = False
-        self._allowed_from = 0.0 if processors > 1 else float("inf")
+        self._heard_at = self._burst_ends_at = -math.inf
+        self._paused_until = -math.inf if processors > 1 else math.inf
+
+    def note_host_heard(self) -> None:
+        now = monotonic()
+        if now - self._heard_at < _BURST_GAP_SECONDS and now > self._paused_until:
+            self._burst_ends_at = now + _BURST_GAP_SECONDS
+        self._heard_at = now
 
     def wait(
         self, select: Callable[[float | None], list[_Event]], seconds: float | None
     ) -> list[_Event]:
         """Return what `select(seconds)` would."""
-        if seconds is not None and seconds <= _POLL_SECONDS:
-            return select(seconds)
         began = now = monotonic()
-        events: list[_Event] = []
-        if self._was_quick and began >= self._allowed_from:
-            while not (events := select(0)) and now - began < _POLL_SECONDS:
-                os.sched_yield()
-                now = monotonic()
-            if now - began > _HELD_UP_SECONDS:
-                self._allowed_from = now + _BUSY_PAUSE_SECONDS
-        if not events:
-            events = select(None if seconds is None else seconds - (now - began))
-            now = monotonic()
-        self._was_quick = now - began < _POLL_SECONDS
-        return events
+        stop_at = self._burst_ends_at
+        if seconds is not None:
+            stop_at = min(stop_at, began + seconds)
+        while now < stop_at:
+            if events := select(0):
+                return events
+            os.sched_yield()
+            before, now = now, monotonic()
+            if now - before > _BURST_GAP_SECONDS:
+                self._paused_until = now + _BUSY_PAUSE_SECONDS
+        return select(None if seconds is None else max(0, seconds - (now - began)))

@@ -24,7 +24,7 @@ class Selector(selectors.DefaultSelector):
         super().__init__()
         self.before_waiting: Callable[[], bool] = bool
         """Returns whether it has given the event loop more to do."""
-        self._polling = Polling(machine.processors())
+        self.polling = Polling(machine.processors())
         self._callbacks: dict[int, dict[int, Callable[[], object]]] = {}
 
     def watch(self, descriptor: int, event: int, on_ready: Callable[[], object]) -> None:
@@ -45,7 +45,7 @@ class Selector(selectors.DefaultSelector):
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         for_the_loop = []
         timeout = 0 if self.before_waiting() else timeout
-        for key, events in self._polling.wait(super().select, timeout):
+        for key, events in self.polling.wait(super().select, timeout):
             if key.data is not None:
                 for_the_loop.append((key, events))
                 continue
