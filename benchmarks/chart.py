@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks import release
 from benchmarks.peers import ENGINES, Ours
 from benchmarks.timing import Times
+from benchmarks.work import SKETCH_WITH_CHECKS
 
 _BASELINE = "plain Python or Node"
 _STYLES = zip(
@@ -24,7 +25,7 @@ def draw(results: Mapping[str, Mapping[str, Times]], path: str) -> None:
     points: dict[str, list[tuple[float, int]]] = {name: [] for name in _STYLE_OF}
     for row, rivals in enumerate(results.values()):
         for name, times in rivals.items():
-            if name not in (release.NAME, "an empty session"):
+            if name not in (release.NAME, "an empty session", SKETCH_WITH_CHECKS):
                 points[name if name in points else _BASELINE].append((times.median, row))
     for name, (colour, marker) in _STYLE_OF.items():
         if points[name]:

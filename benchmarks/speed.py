@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 from benchmarks import release
 from benchmarks.peers import ENGINES, Ours
 from benchmarks.timing import Timed, Times, compare, figure, print_table
-from benchmarks.work import WORK
+from benchmarks.work import SKETCH_WITH_CHECKS, WORK
 
 # The work, the rival, and the most that our time is meant to be, as a multiple of the rival's.
 TARGETS = [
@@ -63,6 +63,8 @@ def print_results(results: Results, peers: list[str]) -> None:
             figures = [*map(figure, (ours, theirs, ours / theirs)), f"{target:g}"]
             verdicts.append([row, rival, *figures, "yes" if ours / theirs <= target else "no"])
     print_table(["work", "against", "ours, ms", "theirs, ms", "ratio", "target", "met"], *verdicts)
+    if floor := results.get("session step", {}).get(SKETCH_WITH_CHECKS):
+        print(f"A step of {SKETCH_WITH_CHECKS} takes {floor} ms.\n")
 
 
 async def main() -> None:

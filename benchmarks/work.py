@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -13,6 +14,8 @@ from typing import Any
 from benchmarks.peers import Engine, Ours, Sketch, echo
 from benchmarks.timing import Job
 from remote_runtime import Runtime, Session
+
+SKETCH_WITH_CHECKS = "the sketch with a step's system calls"
 
 _CALLS = 200
 _GATHER = "import asyncio\nsum(await asyncio.gather(*[nap(n) for n in range(1000)]))"
@@ -81,7 +84,15 @@ async def typescript_run(_: list[Engine], held: AsyncExitStack) -> Jobs:
 
 
 async def session_step(engines: list[Engine], held: AsyncExitStack) -> Jobs:
-    return await _in_sessions(engines, held, "1+1", 2)
+    jobs = await _in_sessions(engines, held, "1+1", 2)
+    if Sketch.name in jobs:
+        from benchmarks.sketch import Host
+
+        folder = held.enter_context(tempfile.TemporaryDirectory())
+        os.mkdir(f"{folder}/work")
+        held.callback((host := Host(folder)).close)
+        jobs[SKETCH_WITH_CHECKS] = Job(partial(host.run, "1+1"), 2)
+    return jobs
 
 
 async def crowded_step(_: list[Engine], held: AsyncExitStack) -> Jobs:

@@ -64,7 +64,14 @@ def test_a_plain_run_loads_nothing_for_the_features_that_it_does_not_use():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     unused = {
         "allow_list",
-        "asking",
+        "advice",
+        "difflib",
+        "forwarding",
+        "html",
+        "in_program",
+        "permission",
+        "typescript",
+        "workspace",
         "codemode",
         "fences",
         "network",
