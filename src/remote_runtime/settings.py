@@ -121,10 +121,16 @@ def _parse_installable(value: object) -> bool | tuple[str, ...]:
     return patterns or False
 
 
+def _absolute(path: str) -> str:
+    """`abspath` keeps two leading slashes, and `//tmp` would then not be recognised as `/tmp`."""
+    path = os.path.abspath(path)
+    return path[1:] if path.startswith("//") else path
+
+
 def _parse_folder(value: object, field: ValidationInfo) -> object:
     if not isinstance(value, str | os.PathLike) or not str(value):
         raise ValueError("expected the path of a folder")
-    return os.path.abspath(str(parse_path(value, field)))
+    return _absolute(str(parse_path(value, field)))
 
 
 def _parse_store(value: object, field: ValidationInfo) -> object:
@@ -135,12 +141,12 @@ def _parse_store(value: object, field: ValidationInfo) -> object:
     if not _URL.fullmatch(text):
         text = str(parse_path(value, field))  # `$STORE` may stand for a URL.
     if (url := _URL.fullmatch(text)) is None:
-        return os.path.abspath(text)
+        return _absolute(text)
     scheme, rest = url[1].lower(), url[2]
     if scheme == "file":
         if not rest.startswith(("///", "//localhost/")):
             raise ValueError("expected an absolute path after file://, as in file:///srv/sessions")
-        return os.path.abspath(unquote(rest.removeprefix("//").removeprefix("localhost")))
+        return _absolute(unquote(rest.removeprefix("//").removeprefix("localhost")))
     if scheme not in ("s3", "gs", "az", "abfs", "abfss"):
         raise ValueError("expected a folder, or a URL that begins s3://, gs://, az:// or abfs://")
     place = _AZURE_ACCOUNT.sub("", rest, count=1) if scheme.startswith("abfs") else rest

@@ -53,6 +53,13 @@ def test_an_argument_is_expanded(home, path):
     assert {made.state_dir, made.session_store, *made.read_only} == {str(home / "a b")}
 
 
+def test_two_leading_slashes_are_one(home):
+    path = f"/{home}"
+    made = configure(Settings, {"state_dir": path, "session_store": path, "read_only": [path]})
+    assert {made.state_dir, made.session_store, *made.read_only} == {str(home)}
+    assert configure(Settings, {"session_store": f"file://{path}"}).session_store == str(home)
+
+
 @pytest.mark.parametrize("text", ['"~/a:$HOME/b"', "\"~/a\":'~/b'\r", "~/a: ${HOME}/b"])
 def test_each_path_of_a_list_is_expanded(monkeypatch, home, text):
     monkeypatch.setenv("REMOTE_RUNTIME_READ_ONLY", text)
