@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sys
 import threading
 
 import pytest
@@ -75,6 +76,26 @@ calls = [note([0] * 20_000), note('a'), note([[]] * 20_000), note([0] * 30_000),
     result = await local.run(code, bindings={"note": note}, limits=SMALL)
     assert ["decoded_bytes" in outcome for outcome in result.value] == [0, 0, 1, 0, 0]
     assert seen == [20_000, 1, 30_000, 2]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_calls_go_on_after_one_that_an_eager_task_refuses_at_once(local):
+    async def size(value):
+        return len(value)
+
+    code = """
+try:
+    await size(bytes(2 * 2**20))
+except HostError:
+    return await size('ab')
+"""
+    limits, loop = Limits(decoded_bytes="1MiB", wall_seconds=5), asyncio.get_running_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    try:
+        result = await local.run(code, bindings={"size": size}, limits=limits)
+    finally:
+        loop.set_task_factory(None)
+    assert result.raise_for_error().value == 2
 
 
 async def test_the_calls_in_progress_share_the_limit(local):

@@ -115,7 +115,7 @@ class HostCalls:
         self._max_decoded_bytes = max_decoded_bytes(request.limits)
         self._decoded_bytes: dict[int, int] = {}  # for each large call in progress
         self._decoding: asyncio.Task[None] | None = None
-        """That of a large call. Later calls wait meanwhile, which keeps them in order."""
+        """The task that is decoding a large call. Later calls wait, which keeps them in order."""
         self._room = Waiter()
         self._context = contextvars.copy_context()
         self._entries: list[_Entry] = []
@@ -213,7 +213,8 @@ class HostCalls:
                 content = None
             self._dispatch(call.id, entry, content)
         else:
-            self._decoding = self._start_task(self._decode_large(call.id, call.body, entry))
+            task = self._start_task(self._decode_large(call.id, call.body, entry))
+            self._decoding = None if task.done() else task  # An eager task may be done already.
 
     async def _decode_large(self, call_id: int, body: Body, entry: _Entry) -> None:
         value, most_bytes = LargeValue(body, envelope=2), self._max_decoded_bytes
@@ -270,11 +271,13 @@ class HostCalls:
         return no_such_function(name, member, [m for n, m in functions if n == name and m])
 
     async def _make(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
-        with telemetry.span("call", function=entry.bound_name) as span:
-            await self._answer(call_id, entry, invoke)
-            outcome = entry.settle("cancelled").outcome
-            span.finish(ok=outcome == "ok", outcome=outcome)
-        entry.task = None
+        try:
+            with telemetry.span("call", function=entry.bound_name) as span:
+                await self._answer(call_id, entry, invoke)
+                outcome = entry.settle("cancelled").outcome
+                span.finish(ok=outcome == "ok", outcome=outcome)
+        finally:
+            entry.task = None  # The entry can outlive the run, whose data a cancelled task holds.
 
     async def _answer(self, call_id: int, entry: _Entry, invoke: Callable[[], object]) -> None:
         kind = MessageKind.REPLY
