@@ -36,6 +36,7 @@ from remote_runtime.codemode.preludes import prelude
 from remote_runtime.codemode.sources import ToolSource
 from remote_runtime.codemode.stash import Stash, StashLimits
 from remote_runtime.codemode.toolbox import Shared, Toolbox
+from remote_runtime.limits import overlay
 
 _LANGUAGES = {"python": "python", "typescript": "typescript", "javascript": "typescript"}
 _FREE_CALLS = 10_000  # for `actions` and the stash, which do not come out of the tools' budget
@@ -233,8 +234,8 @@ class CodeMode:
             raise RuntimeClosedError("this CodeMode is closed; make a new one")
         if unknown := options.keys() - ExecuteOptions.__optional_keys__:
             raise TypeError(f"{mode} takes no argument {min(unknown)!r}")
-        language, given = _canonical_language(language), options.get("limits") or Limits()
-        limits = self._runtime.limits.model_copy(update=given.model_dump(exclude_unset=True))
+        language = _canonical_language(language)
+        limits = overlay(self._runtime.limits, options.get("limits"))
         membership, name = (
             (session._membership, session._session.name) if session else (Membership(), None)
         )

@@ -5,12 +5,12 @@ from typing import Any
 
 from remote_runtime import ErrorKind, Output, RunResult
 from remote_runtime.codemode.sources import Part
+from remote_runtime.protocol.returned import PNG_SIGNATURE
 
 _MOST_NOTES = 5
 _QUOTED_CHARS = 1500
 _MOST_IMAGES = 10
 _IMAGES_BYTES = 16 * 2**20
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _STRING_USED_AS_DATA = ("AttributeError: 'str'", "TypeError: string indices")
 
 
@@ -73,7 +73,7 @@ class Remarks:
     def _keep_image(self, mime_type: str, data: bytes) -> bool:
         # Whoever reads a result's PNGs relies on their signatures having been checked.
         is_valid = mime_type in ("image/jpeg", "image/webp", "image/gif") or (
-            mime_type == "image/png" and data.startswith(_PNG_SIGNATURE)
+            mime_type == "image/png" and data.startswith(PNG_SIGNATURE)
         )
         size_bytes = len(data) + sum(map(len, self._images))
         if is_valid and len(self._images) < _MOST_IMAGES and size_bytes <= _IMAGES_BYTES:

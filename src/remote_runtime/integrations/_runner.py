@@ -32,10 +32,10 @@ from remote_runtime.integrations._conversations import (
 from remote_runtime.integrations._endings import ToolMonitor, with_advice
 from remote_runtime.integrations._grants import describe_grants
 from remote_runtime.integrations._lifetime import Lifetime
-from remote_runtime.integrations._limits import limits_in_force
 from remote_runtime.integrations._threads import Function, awaited, on_a_thread, on_loop, waited_for
 from remote_runtime.integrations._turns import TURNS
 from remote_runtime.integrations._warm import Handle
+from remote_runtime.limits import overlay
 
 OnResult = Callable[[RunResult], object] | Callable[[ConversationResult], object]
 
@@ -94,7 +94,7 @@ class Runner:
 
     @property
     def limits(self) -> Limits:
-        return limits_in_force(self.lifetime.runtime, self.options["limits"])
+        return overlay(self.lifetime.runtime.limits, self.options["limits"])
 
     @property
     def grants(self) -> str:

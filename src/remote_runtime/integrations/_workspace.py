@@ -33,8 +33,8 @@ from remote_runtime import (
     SyncRuntime,
 )
 from remote_runtime.integrations._endings import is_for_the_model
-from remote_runtime.integrations._limits import limits_in_force
 from remote_runtime.integrations._threads import on_a_thread
+from remote_runtime.limits import overlay
 
 _Value = TypeVar("_Value")
 
@@ -109,7 +109,7 @@ class Workspace:
             if isinstance(self._own_runtime, SyncRuntime):
                 self._own_runtime.close()
             raise
-        self.limits = limits_in_force(self._runtime, limits)
+        self.limits = overlay(self._runtime.limits, limits)
 
     def blocking(self, work: Coroutine[Any, Any, _Value]) -> _Value:
         """Run `work` on this thread, with no event loop. It may await only this workspace."""

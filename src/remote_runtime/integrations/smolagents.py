@@ -27,6 +27,7 @@ from remote_runtime.integrations._runner import OnResult, Runner
 from remote_runtime.integrations._smolagents_step import Step
 from remote_runtime.integrations._typed_values import installation_if_missing
 from remote_runtime.integrations._warm import Handle
+from remote_runtime.limits import max_decoded_bytes
 
 with needs_extra("smolagents"):
     import PIL.Image
@@ -139,7 +140,7 @@ class CodeExecutor(WritesFiles, PythonExecutor):
     def __call__(self, code_action: str) -> CodeOutput:
         self._logs, self._images, self._failure = "", ([], ""), None
         try:
-            step = Step(self._tools, self._keep_types, self._runner.limits.decoded_bytes)
+            step = Step(self._tools, self._keep_types, max_decoded_bytes(self._runner.limits))
             caller = self._caller = self._caller or self._runner.callers.find({})
             run = self._run_in_conversation if caller.conversation else self._run_in_session
             preparation, result = run(caller, step, code_action)

@@ -7,7 +7,8 @@ from remote_runtime.protocol.pieces import split_body
 from remote_runtime.protocol.skipped import SkippedFiles
 from remote_runtime.protocol.values import MalformedValueError, decode_value
 
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
 _NAME_BYTES = 16 * 1024  # the longest name and link, with each character escaped
 _DELETED_CHARS = 32 * 2**20
 _SKIPPED_BYTES = 256 * 1024  # the supervisor sends them in batches that are smaller
@@ -39,7 +40,7 @@ class Returned:
         is_png = mime_type == "image/png"
         if data is None or len(data) > self._max_file_bytes:
             reason: str | None = "it is over message_bytes"
-        elif is_png and not data.startswith(_PNG_SIGNATURE):
+        elif is_png and not data.startswith(PNG_SIGNATURE):
             return "it is not a PNG"
         elif (reason := self._take_room(len(data), len(self.images))) is None and is_png:
             self.images.append(data)

@@ -12,7 +12,7 @@ from agents.sandbox.types import ExecResult
 
 from remote_runtime import AbortSignal, ErrorKind, Limits, RunFailedError, RunResult, Runtime
 from remote_runtime.integrations._endings import KILLED_STATUS, is_for_the_model
-from remote_runtime.integrations._limits import limits_in_force
+from remote_runtime.limits import overlay
 
 _CHUNK_BYTES = 2**20
 _MAX_PATH_CHARS = 4096
@@ -50,7 +50,7 @@ class Commands:
         if runtime is None:
             runtime = Runtime()
             self.exit_stack.push_async_exit(runtime)
-        self._limits = limits_in_force(runtime, limits)
+        self._limits = overlay(runtime.limits, limits)
         self.session = runtime.session(
             limits=limits, tenant=tenant, background=True, return_files=False
         )
