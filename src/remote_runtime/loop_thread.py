@@ -14,7 +14,8 @@ from remote_runtime.session import RuntimeClosedError
 from remote_runtime.system.signals import take_from
 
 Value = TypeVar("Value")
-_News = queue.SimpleQueue[LogEntry | Output | None]
+_Inbox = queue.SimpleQueue[LogEntry | Output | None]
+"""What a blocked caller is to hand to its callbacks. `None` means that its call has ended."""
 _Callbacks = dict[str, Callable[[Any], object]]
 
 
@@ -34,12 +35,12 @@ class LoopThread:
         self, run: Callable[..., Coroutine[Any, Any, RunResult]], code: str, options: dict[str, Any]
     ) -> RunResult:
         """Call a `run` method, with its plain callbacks brought back to this thread."""
-        news: _News = queue.SimpleQueue()
+        inbox: _Inbox = queue.SimpleQueue()
         callbacks: _Callbacks = {}
         for name in ("on_log", "on_output"):
             if callable(callback := options.get(name)) and not is_async(callback):
-                callbacks[name], options[name] = callback, news.put
-        return self._wait(lambda: run(code, **options), news, callbacks)
+                callbacks[name], options[name] = callback, inbox.put
+        return self._wait(lambda: run(code, **options), inbox, callbacks)
 
     def call(self, function: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
         return self._wait(function, queue.SimpleQueue(), {})
@@ -54,7 +55,10 @@ class LoopThread:
             self._thread.join()
 
     def _wait(
-        self, function: Callable[[], Coroutine[Any, Any, Value]], news: _News, callbacks: _Callbacks
+        self,
+        function: Callable[[], Coroutine[Any, Any, Value]],
+        inbox: _Inbox,
+        callbacks: _Callbacks,
     ) -> Value:
         tasks: list[asyncio.Task[Value]] = []
 
@@ -65,7 +69,7 @@ class LoopThread:
             tasks.append(asyncio.create_task(call()))
             self._callers.add(tasks[0])
             tasks[0].add_done_callback(self._callers.discard)
-            tasks[0].add_done_callback(lambda _: news.put(None))
+            tasks[0].add_done_callback(lambda _: inbox.put(None))
 
         self._refuse_own_thread()
         with self._lock:  # so that nothing is handed to a loop that has been told to stop
@@ -76,11 +80,11 @@ class LoopThread:
                 self._thread.start()
             self._loop.call_soon_threadsafe(start)
         try:
-            _deliver(news, callbacks)
+            _deliver(inbox, callbacks)
         except BaseException:
             if not (tasks and tasks[0].done()):
                 self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-                _deliver(news, {})
+                _deliver(inbox, {})
             raise
         return tasks[0].result()
 
@@ -108,9 +112,9 @@ class LoopThread:
             await asyncio.wait(self._callers)
 
 
-def _deliver(news: _News, callbacks: _Callbacks) -> None:
+def _deliver(inbox: _Inbox, callbacks: _Callbacks) -> None:
     failed = set()
-    while (entry := take_from(news)) is not None:
+    while (entry := take_from(inbox)) is not None:
         name = "on_log" if isinstance(entry, LogEntry) else "on_output"
         try:
             if name in callbacks:

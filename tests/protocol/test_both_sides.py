@@ -165,10 +165,10 @@ class BothSides(RuleBasedStateMachine):
         data = bytes(self.hosts.down[:size])
         del self.hosts.down[:size]
         for run_id, event in self.host.receive(data):
-            for news in self.runs[run_id].receive(event):
-                if isinstance(news, Call):
-                    self.calls[run_id].append(news.id)
-                    reply = encode_message(MessageKind.REPLY, bytes(70_000), news.id)
+            for item in self.runs[run_id].receive(event):
+                if isinstance(item, Call):
+                    self.calls[run_id].append(item.id)
+                    reply = encode_message(MessageKind.REPLY, bytes(70_000), item.id)
                     self.lanes[run_id].send(FrameType.DATA, reply)
             if isinstance(event, events.Chunk):
                 self.lanes[run_id].acknowledge(len(event.data))

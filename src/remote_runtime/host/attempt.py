@@ -99,12 +99,12 @@ class Attempt:
         self._sent_at = self._loop.time()
 
     def _receive(self, event: events.Event) -> None:
-        for news in self.outcome.receive(event):
-            if isinstance(news, Call):
+        for item in self.outcome.receive(event):
+            if isinstance(item, Call):
                 self._calls = self._calls or self._context.run(self._new_calls)
-                self._calls.submit(news)
+                self._calls.submit(item)
             elif self._feed is not None:
-                self._feed.add(news)
+                self._feed.add(item)
         if isinstance(event, events.Started) and self.outcome.state is HostState.RUNNING:
             if self._on_started is not None:
                 self._on_started()

@@ -215,4 +215,4 @@ def outside_cancel_scopes() -> AbstractContextManager[object]:
 def _pass_on_loss(unseen: Run, session: SessionState) -> None:
     """The caller will never see this run's result, so the next result must tell of any loss."""
     session.unreported_loss = unseen.loss or session.unreported_loss
-    session.tell(unseen.news)
+    session.add_notice(unseen.notice)

@@ -30,28 +30,30 @@ class Feed:
         self._on_output = on_output
         self._pending: deque[LogBuffer | Display] = deque()
         self._failed_callbacks: set[str] = set()
-        self._has_news = asyncio.Event()
+        self._has_pending = asyncio.Event()
         self._closing = False
         self._task = asyncio.create_task(self._deliver())
 
-    def add(self, news: Log | Display) -> None:
-        if isinstance(news, Display) and self._on_output is not None:
-            self._pending.append(news)
-        elif isinstance(news, Log) and self._on_log is not None:
+    def add(self, item: Log | Display) -> None:
+        if isinstance(item, Display) and self._on_output is not None:
+            self._pending.append(item)
+        elif isinstance(item, Log) and self._on_log is not None:
             # A callback that lags gets fewer, longer entries.
             logs = self._pending[-1] if self._pending else None
             if not isinstance(logs, LogBuffer):
                 self._pending.append(logs := LogBuffer())
-            logs.add(news.stream, news.text.encode())
-        self._has_news.set()
+            logs.add(item.stream, item.text.encode())
+        self._has_pending.set()
 
-    async def close(self, hurry: asyncio.Future[Any]) -> None:
-        """Wait, within bounds, for the callbacks to catch up."""
+    async def close(self, stopped: asyncio.Future[Any]) -> None:
+        """Wait, within bounds, for the callbacks to catch up, unless the run is `stopped`."""
         self._closing = True
-        self._has_news.set()
+        self._has_pending.set()
         try:
             await asyncio.wait(
-                [self._task, hurry], timeout=_CATCH_UP_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                [self._task, stopped],
+                timeout=_CATCH_UP_SECONDS,
+                return_when=asyncio.FIRST_COMPLETED,
             )
         finally:
             self._task.cancel()
@@ -60,8 +62,8 @@ class Feed:
     async def _deliver(self) -> None:
         while self._pending or not self._closing:
             if not self._pending:
-                await self._has_news.wait()
-                self._has_news.clear()
+                await self._has_pending.wait()
+                self._has_pending.clear()
             elif isinstance(oldest := self._pending[0], Display):
                 self._pending.popleft()
                 await in_slices(oldest.decode())
@@ -73,11 +75,11 @@ class Feed:
                 self._pending.popleft()
 
     async def _call(
-        self, name: str, callback: Callable[[Any], object] | None, news: object
+        self, name: str, callback: Callable[[Any], object] | None, item: object
     ) -> None:
         assert callback is not None
         try:
-            outcome = callback(news)
+            outcome = callback(item)
             if inspect.isawaitable(outcome):
                 await outcome
         except (Exception, SystemExit):

@@ -2,7 +2,7 @@
 
 from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.feed import as_output
-from remote_runtime.host.news import News
+from remote_runtime.host.notices import Notice
 from remote_runtime.host.request import Request, Uploads
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import Loss
@@ -24,13 +24,13 @@ def result_of(
     source_notes: list[str],
     loss: Loss | None,
     state_notes: list[str],
-    news: News,
+    notice: Notice,
     saving_failure: Failure | None,
     usage: Usage,
 ) -> RunResult:
     ending, returned = outcome.ending, outcome.returned
     assert ending is not None
-    notes = [*source_notes, *news.notes, *uploads.notes, *outcome.notes.as_list()]
+    notes = [*source_notes, *notice.notes, *uploads.notes, *outcome.notes.as_list()]
     if outcome.idle_note and outcome.did_nothing:
         notes.append(outcome.idle_note)
     failure = ending.failure
@@ -54,9 +54,9 @@ def result_of(
         outputs=list(map(as_output, outcome.displays.all)),
         notes=notes,
         skipped_files=merged(uploads.skipped_files, returned.skipped.as_dict()),
-        state_lost=news.state_lost or loss is not None,
-        files_lost=news.files_lost or (loss is not None and loss.includes_files),
-        state_note=well_formed(" ".join([*state_notes, *news.state_notes])) or None,
+        state_lost=notice.state_lost or loss is not None,
+        files_lost=notice.files_lost or (loss is not None and loss.includes_files),
+        state_note=well_formed(" ".join([*state_notes, *notice.state_notes])) or None,
         usage=usage,
     )
 

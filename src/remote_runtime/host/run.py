@@ -19,14 +19,14 @@ from remote_runtime.host.admission import Admission, QueueEntry
 from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.connection import Connection
 from remote_runtime.host.feed import Feed
-from remote_runtime.host.news import NO_NEWS, FailureError
+from remote_runtime.host.notices import NO_NOTICE
 from remote_runtime.host.orders import program_for, start_for
 from remote_runtime.host.request import Request
 from remote_runtime.host.result import notes_on_source, result_of, usage_of
 from remote_runtime.host.sandbox import PooledSandbox
 from remote_runtime.host.session import DIED_BETWEEN_STEPS, Loss, SessionState
 from remote_runtime.host.slot import Slot
-from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
+from remote_runtime.protocol.endings import ErrorKind, Failure, FailureError, Phase
 from remote_runtime.protocol.host_side import HostRun
 from remote_runtime.protocol.messages import uncalled_functions_note
 from remote_runtime.results import RunResult
@@ -56,9 +56,9 @@ class Run:
         self.session = session
         self.loss: Loss | None = None
         """What the session lost, if this run's result is the one to say so."""
-        self.news = NO_NEWS
-        """What the session had yet to tell when this run ended."""
-        self._news_of_saving = NO_NEWS
+        self.notice = NO_NOTICE
+        """The session's pending notice, which this run's result reports."""
+        self._saving_notice = NO_NOTICE
         self.queue_seconds = 0.0
         self.is_over = asyncio.Event()
         self._engine = engine
@@ -108,7 +108,7 @@ class Run:
             while self._releases:
                 self._releases.pop()()
         if self._feed is not None:
-            await self._feed.close(hurry=self._stopped)
+            await self._feed.close(self._stopped)
         return result_of(
             outcome,
             self._attempt,
@@ -116,7 +116,7 @@ class Run:
             source_notes=notes_on_source(self.request, outcome, self._engine.settings),
             loss=self.loss,
             state_notes=self._state_notes,
-            news=self.news + self._news_of_saving,
+            notice=self.notice + self._saving_notice,
             saving_failure=self._saving_failure,
             usage=usage_of(outcome, self._attempt, self._sandbox, self._engine.provider.name),
         )
@@ -325,10 +325,10 @@ class Run:
 
     async def _conclude(self, session: SessionState, outcome: HostRun) -> None:
         """Nothing stops this: a step that has run is saved, whoever is still waiting for it."""
-        self.news = session.take_news(self.request.language)
+        self.notice = session.take_notice(self.request.language)
         if session.named is not None:
             conclusion = await session.named.conclude(self.request, outcome)
-            self._saving_failure, self._news_of_saving = conclusion
+            self._saving_failure, self._saving_notice = conclusion
 
     async def _carry_out(self, slot: Slot, compiled: "typescript.Program | None") -> HostRun:
         request, session, engine, sandbox = self.request, self.session, self._engine, slot.sandbox

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from remote_runtime.host import attempt
 from remote_runtime.host.admission import Admission
-from remote_runtime.host.news import NO_NEWS, News
+from remote_runtime.host.notices import NO_NOTICE, Notice
 from remote_runtime.host.request import NO_UPLOADS, Request, Uploads, inputs_for
 from remote_runtime.host.session_packages import SessionPackages
 from remote_runtime.host.slot import Slot
@@ -90,9 +90,9 @@ class SessionState:
         """What it lacks of its origin, with the reasons."""
         self._interpreters: dict[str, object] = {}
         """By language, the descriptions of the bindings that each is known to have."""
-        self._news = NO_NEWS
-        self._news_of_parts: dict[str, News] = {}
-        """That of the files is for the next step, and that of a language for its own next."""
+        self._notice = NO_NOTICE
+        self._restore_notices: dict[str, Notice] = {}
+        """By part. The files' is for the next step, and a language's for its own next step."""
         self._users = 0
         self._idle_seconds = idle_seconds
         self._expiry = Alarm(idle_seconds, self._expire)
@@ -163,7 +163,7 @@ class SessionState:
         self._note_files()
 
     def note_first_files_sent(self) -> None:
-        """That was without a step, so the next one tells what was left out."""
+        """They were sent without a step, so the next step reports those that were skipped."""
         self.undelivered += Uploads(skipped_files=self.first.uploads.skipped_files)
         self._note_files()
 
@@ -191,27 +191,27 @@ class SessionState:
         return restored
 
     def note_restored(
-        self, languages: Collection[str], news: dict[str, News], *, is_overlaid: bool
+        self, languages: Collection[str], notices: dict[str, Notice], *, is_overlaid: bool
     ) -> None:
         self._interpreters = dict.fromkeys(languages)
-        self._news_of_parts = news
+        self._restore_notices = notices
         if is_overlaid:
             self.note_first_files_sent()
         self._note_files()
 
-    def tell(self, news: News) -> None:
-        """Have it be in the result of the next step that runs."""
-        self._news += news
+    def add_notice(self, notice: Notice) -> None:
+        """Put it in the result of the next step that runs."""
+        self._notice += notice
 
     @property
-    def unreported_restore_news(self) -> News:
-        return sum(self._news_of_parts.values(), NO_NEWS)
+    def unreported_restore_notice(self) -> Notice:
+        return sum(self._restore_notices.values(), NO_NOTICE)
 
-    def take_news(self, language: str) -> News:
-        news, self._news = self._news, NO_NEWS
-        for kind in ("files", language) if self._news_of_parts else ():
-            news += self._news_of_parts.pop(kind, NO_NEWS)
-        return news
+    def take_notice(self, language: str) -> Notice:
+        notice, self._notice = self._notice, NO_NOTICE
+        for kind in ("files", language) if self._restore_notices else ():
+            notice += self._restore_notices.pop(kind, NO_NOTICE)
+        return notice
 
     def settle_chore(self, language: str, end: events.End | None) -> None:
         """Take in what became of an interpreter that was asked to save its variables."""

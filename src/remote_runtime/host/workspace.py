@@ -17,10 +17,9 @@ from remote_runtime.channel import Channel
 from remote_runtime.host.channels import open_channel, reason_in
 from remote_runtime.host.engine import Engine
 from remote_runtime.host.forwarding import forward_connections
-from remote_runtime.host.news import FailureError
 from remote_runtime.host.session import SessionState
 from remote_runtime.protocol import events
-from remote_runtime.protocol.endings import ErrorKind, Failure
+from remote_runtime.protocol.endings import ErrorKind, Failure, FailureError
 from remote_runtime.protocol.pieces import Piece
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ class Workspace:
             if operation in ("write", "remove"):
                 session.note_files_changed()
                 if has_turn:
-                    session.tell(await session.commit())
+                    session.add_notice(await session.commit())
             return reply
 
     @asynccontextmanager

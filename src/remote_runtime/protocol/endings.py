@@ -1,6 +1,6 @@
 """The ways in which a run can fail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -44,3 +44,14 @@ class Failure:
 
 def infrastructure_failure(phase: Phase, message: str) -> Failure:
     return Failure(ErrorKind.WORKER_EXIT, phase, message)
+
+
+class FailureError(Exception):
+    """Work for a run has failed: giving it its packages, or saving or restoring its session."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+    def with_context(self, context: str) -> "FailureError":
+        return FailureError(replace(self.failure, message=f"{context}: {self.failure.message}"))

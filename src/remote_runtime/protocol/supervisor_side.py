@@ -113,7 +113,7 @@ class SupervisedRun(ABC):
             self._advance(events.Stop)
 
     def program_started(self) -> None:
-        """The news leaves with the program's first output, or else at `program_goes_on`."""
+        """`Started` leaves with the program's first output, or else at `program_goes_on`."""
         if events.Started in SUPERVISOR[self.state]:
             self._core.wire.outbox.hold_control(events.Started.frame_type, self.lane.run, b"{}")
             self._advance(events.Started)

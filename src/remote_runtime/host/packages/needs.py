@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from remote_runtime.host.news import FailureError, News
+from remote_runtime.host.notices import Notice
 from remote_runtime.host.packages.delivery import Delivery
 from remote_runtime.host.request import Request
 from remote_runtime.host.sandbox import PooledSandbox
@@ -11,7 +11,7 @@ from remote_runtime.host.session import SessionState
 from remote_runtime.packages.failures import PackageError
 from remote_runtime.packages.permission import split_allowed
 from remote_runtime.packages.requirements import Requirements, name_of, parse
-from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
+from remote_runtime.protocol.endings import ErrorKind, Failure, FailureError, Phase
 from remote_runtime.protocol.values import well_formed
 from remote_runtime.settings import Settings
 from remote_runtime.snapshots.state import SavedState
@@ -57,7 +57,7 @@ class PackageNeeds:
                 packages.key = await self._provide(packages.given)
         if shown := well_formed("; ".join(reasons[:_MOST_SHOWN])):
             note = f"The session was restored without some of its packages: {shown}"
-            self._session.tell(News((note,)))
+            self._session.add_notice(Notice((note,)))
 
     async def _provide_for_step(self, step: Request, session: SessionState) -> str:
         packages, asked = session.packages, session.packages.asked
@@ -71,7 +71,7 @@ class PackageNeeds:
             changes = [f"{it} to {new[it]}" for it in old if new.get(it, old[it]) != old[it]]
             if shown := ", ".join(changes[:_MOST_SHOWN]):
                 advice = "A module that was imported before is still of the old version."
-                session.tell(News((f"Installing changed {shown}. {advice}",)))
+                session.add_notice(Notice((f"Installing changed {shown}. {advice}",)))
         return key
 
     async def _provide(self, wanted: Requirements, *, is_asked: bool = False) -> str:

@@ -5,9 +5,8 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from remote_runtime.host.news import FailureError
 from remote_runtime.host.store_calls import StoreCalls
-from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
+from remote_runtime.protocol.endings import ErrorKind, Failure, FailureError, Phase
 from remote_runtime.snapshots.state import SavedState
 from remote_runtime.store.backend import StoreError
 from remote_runtime.store.head import Address, Head

@@ -6,14 +6,13 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from remote_runtime.host.engine import Engine
-from remote_runtime.host.news import FailureError
 from remote_runtime.host.saving.restore import Origin, Restorer
 from remote_runtime.host.saving.save import Save
 from remote_runtime.host.saving.transfer import StateTransfer
 from remote_runtime.host.session import SessionState
 from remote_runtime.host.workspace import Workspace
 from remote_runtime.protocol.archive import FILES
-from remote_runtime.protocol.endings import Phase
+from remote_runtime.protocol.endings import FailureError, Phase
 from remote_runtime.snapshots.snapshot import Snapshot, SnapshotError
 from remote_runtime.snapshots.state import Part, SavedState
 
@@ -32,7 +31,7 @@ async def fork(engine: Engine, session: SessionState, children: Sequence[Session
         for child in children:
             child.latest_limits, child.undelivered = session.latest_limits, session.undelivered
             child.packages = replace(session.packages)
-            child.tell(session.unreported_restore_news)
+            child.add_notice(session.unreported_restore_notice)
             if slot := engine.pool.take_beside(session.slot):
                 child.occupy(slot)
         beside = [child for child in children if child.slot is not None]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from remote_runtime.host.news import FailureError
+from remote_runtime.protocol.endings import FailureError
 
 if TYPE_CHECKING:
     from remote_runtime.host.saving.named import NamedSession

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from remote_runtime.host.engine import Engine
-from remote_runtime.host.news import NO_NEWS, FailureError, News
+from remote_runtime.host.notices import NO_NOTICE, Notice
 from remote_runtime.host.request import Request
 from remote_runtime.host.saving import wording
 from remote_runtime.host.saving.commit import Commit, store_errors_as_failures
@@ -27,7 +27,7 @@ from remote_runtime.host.slot import Slot
 from remote_runtime.host.tags import Tags
 from remote_runtime.protocol import events
 from remote_runtime.protocol.archive import FILES
-from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
+from remote_runtime.protocol.endings import ErrorKind, Failure, FailureError, Phase
 from remote_runtime.protocol.host_side import HostRun
 from remote_runtime.snapshots.state import SavedState
 from remote_runtime.store.head import Address, Head
@@ -86,11 +86,11 @@ class NamedSession(SessionState):
             self._adopt(stored)
         elif stored.commit != self._base.commit:
             if stored.head is None:
-                self.tell(wording.ON_DELETION)
+                self.add_notice(wording.ON_DELETION)
             elif self._unsaved:
-                self.tell(wording.ON_LOSING_UNSAVED)
+                self.add_notice(wording.ON_LOSING_UNSAVED)
             elif self._has_work_going:
-                self.tell(wording.ON_LOSING_JOBS)
+                self.add_notice(wording.ON_LOSING_JOBS)
             self._roll_back()
             self._adopt(stored)
 
@@ -119,7 +119,7 @@ class NamedSession(SessionState):
             self._roll_back()
         return None, []
 
-    async def conclude(self, step: Request, run: HostRun) -> tuple[Failure | None, News]:
+    async def conclude(self, step: Request, run: HostRun) -> tuple[Failure | None, Notice]:
         """Commit a step that has run. Return any failure to do so, and what to tell of it all."""
         assert run.ending is not None
         failure, is_kept = run.ending.failure, step.language in self.languages
@@ -128,34 +128,34 @@ class NamedSession(SessionState):
         )
         has_exited = run.end is not None and run.end.status is not None and run.end.status >= 0
         if not is_kept and not (has_finished and has_exited and self.is_open):
-            news = wording.on_rolling_back("its process ended with this run", bool(self._unsaved))
-            self.tell(wording.on_rolling_back("its process ended with an earlier run", False))
+            notice = wording.on_rolling_back("its process ended with this run", bool(self._unsaved))
+            self.add_notice(wording.on_rolling_back("its process ended with an earlier run", False))
             self._roll_back()
-            return _ENDED_BEFORE_SAVING if has_finished else None, news
-        news = NO_NEWS if run.ending.by_program or not is_kept else wording.ON_INTERRUPTION
+            return _ENDED_BEFORE_SAVING if has_finished else None, notice
+        notice = NO_NOTICE if run.ending.by_program or not is_kept else wording.ON_INTERRUPTION
         had_unsaved_variables = step.language in self._unsaved
         undone = replace(
             wording.ON_BEING_UNDONE, state_lost=bool(self._unsaved), files_lost=bool(self._unsaved)
         )
         self._unsaved.add(step.language)
         try:
-            news += await self.commit(step)
+            notice += await self.commit(step)
         except FailureError as error:
             is_live = self.is_open and error.failure.kind is not ErrorKind.CONFLICT
-            news += wording.ON_STAYING_UNSAVED if is_live else undone
-            return error.with_context("the run's changes were not saved").failure, news
+            notice += wording.ON_STAYING_UNSAVED if is_live else undone
+            return error.with_context("the run's changes were not saved").failure, notice
         finally:
             if not is_kept:
                 self._roll_back()
         if not is_kept:
-            news += replace(wording.on_exiting(step.language), state_lost=had_unsaved_variables)
-        return None, news
+            notice += replace(wording.on_exiting(step.language), state_lost=had_unsaved_variables)
+        return None, notice
 
     def lose(self, reason: str) -> None:
         if self.slot is not None and self.slot.sandbox.connection.lost.done():
             reason = f"its sandbox was lost: {self.slot.sandbox.reason_lost}"
         if self.has_files:
-            self.tell(wording.on_rolling_back(reason, bool(self._unsaved)))
+            self.add_notice(wording.on_rolling_back(reason, bool(self._unsaved)))
         self._roll_back()
 
     def settle_chore(self, language: str, end: events.End | None) -> None:
@@ -177,7 +177,7 @@ class NamedSession(SessionState):
     def note_files_changed(self) -> None:
         self._unsaved.add(FILES)
 
-    async def commit(self, step: Request | None = None, *, only_if_changed: bool = False) -> News:
+    async def commit(self, step: Request | None = None, *, only_if_changed: bool = False) -> Notice:
         """Whoever calls this has the turn. Raise `FailureError` if the state was not stored."""
         self._unsaved.add(FILES)
         self._is_unsaveable = False
@@ -187,7 +187,7 @@ class NamedSession(SessionState):
         reusable = {key: size for key, size in sizes.items() if key not in self._restored.damaged}
         commit = Commit(self._engine.store, self._address, self._base, reusable)
         try:
-            state, news = await self._write_pieces(commit, step)
+            state, notice = await self._write_pieces(commit, step)
         except FailureError as error:
             self._is_unsaveable = error.failure.kind is not ErrorKind.STORE
             await commit.abandon()
@@ -203,9 +203,11 @@ class NamedSession(SessionState):
             self._restored.damaged -= set(commit.written)
             self._engine.store.sweep_if_due()
         self._unsaved.clear()
-        return news
+        return notice
 
-    async def _write_pieces(self, commit: Commit, step: Request | None) -> tuple[SavedState, News]:
+    async def _write_pieces(
+        self, commit: Commit, step: Request | None
+    ) -> tuple[SavedState, Notice]:
         save = Save(transfer := StateTransfer(self._engine, self, Phase.SAVE, step))
         base = self._base.head.state if self._base.head else SavedState.of([], {})
         # An interpreter that has not run since the base was saved still has the same variables.
@@ -220,16 +222,16 @@ class NamedSession(SessionState):
         # What failed in a part that is still the current one need not be held apart from it.
         whole = {part.listings for part in unchanged}
         held = [part for part in self._restored.held if part.listings not in whole]
-        news = wording.on_printing(save.printed)
+        notice = wording.on_printing(save.printed)
         if held[_MAX_HELD_PARTS:]:
-            news += wording.ON_DROPPING_HELD
+            notice += wording.ON_DROPPING_HELD
         # What could not be restored may be waiting for the packages that are not allowed here.
         packages = self.packages.to_record(with_refused=bool(self._restored.held))
         parts += unchanged + held[:_MAX_HELD_PARTS]
         state = SavedState.of(parts, base.sizes | save.sizes, **packages)
         if state.size_bytes > transfer.max_bytes:
             raise too_large(transfer)
-        return state, news
+        return state, notice
 
     async def _read(self) -> Stored:
         with store_errors_as_failures(Phase.SETUP):
@@ -284,10 +286,10 @@ class NamedSession(SessionState):
         save = Save(StateTransfer(self._engine, self, Phase.SAVE))
         if even_if_working or self._unsaved or not await save.has_work_going():
             try:
-                self.tell(await self.commit(only_if_changed=True))
+                self.add_notice(await self.commit(only_if_changed=True))
             except FailureError as error:
                 if error.failure.kind is ErrorKind.CONFLICT:
-                    self.tell(wording.ON_LOSING_UNSAVED)
+                    self.add_notice(wording.ON_LOSING_UNSAVED)
                 raise
 
     async def close(self) -> None:

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from remote_runtime.host.news import NO_NEWS, FailureError, News
+from remote_runtime.host.notices import NO_NOTICE, Notice
 from remote_runtime.host.request import inputs_for
 from remote_runtime.host.saving import wording
 from remote_runtime.host.saving.transfer import StateTransfer
 from remote_runtime.limits import Limits
 from remote_runtime.protocol import archive, events
 from remote_runtime.protocol.archive import FILES, Record
-from remote_runtime.protocol.endings import ErrorKind
+from remote_runtime.protocol.endings import ErrorKind, FailureError
 from remote_runtime.protocol.skipped import SUMMARY
 from remote_runtime.snapshots.snapshot import Snapshot
 from remote_runtime.snapshots.state import Part, SavedState
@@ -85,10 +85,12 @@ class Restorer:
         if self._is_overlaid and session.first.uploads.files:
             await transfer.open_folder(session.first.uploads.files)
         outcomes = [(part, self._failed[number]) for number, part in enumerate(self._parts)]
-        news: dict[str, News] = {}
+        notices: dict[str, Notice] = {}
         for part, failed in outcomes:
-            news[part.kind] = news.get(part.kind, NO_NEWS) + wording.on_restoring(part, failed)
-        session.note_restored(self._languages, news, is_overlaid=self._is_overlaid)
+            notices[part.kind] = notices.get(part.kind, NO_NOTICE) + wording.on_restoring(
+                part, failed
+            )
+        session.note_restored(self._languages, notices, is_overlaid=self._is_overlaid)
         return outcomes
 
     async def _try_parts(self) -> bool:

@@ -3,10 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
-from remote_runtime.host.news import FailureError
 from remote_runtime.host.saving.transfer import ChoreResult, StateTransfer
 from remote_runtime.protocol.archive import FILES, Record, digest_of
-from remote_runtime.protocol.endings import ErrorKind, Phase
+from remote_runtime.protocol.endings import ErrorKind, FailureError, Phase
 from remote_runtime.snapshots.state import Part
 
 _MAX_PIECES = 200_000

@@ -19,13 +19,12 @@ from remote_runtime.bindings import BindingTable
 from remote_runtime.host.attempt import Attempt
 from remote_runtime.host.channels import open_channel, reason_in
 from remote_runtime.host.engine import CALLER_CANCELLED, Engine, outside_cancel_scopes
-from remote_runtime.host.news import FailureError
 from remote_runtime.host.request import NO_UPLOADS, Request, Uploads
 from remote_runtime.host.session import SessionState
 from remote_runtime.limits import Limits
 from remote_runtime.protocol import archive, events
 from remote_runtime.protocol.archive import Record
-from remote_runtime.protocol.endings import ErrorKind, Failure, Phase
+from remote_runtime.protocol.endings import ErrorKind, Failure, FailureError, Phase
 from remote_runtime.protocol.messages import Program
 from remote_runtime.protocol.pieces import Piece
 from remote_runtime.protocol.skipped import SkippedFiles
