@@ -43,7 +43,7 @@ def expand_path(text: str, *, is_variable: bool) -> str:
         raise ValueError("a comment has become part of the path; put it on a line of its own")
     if path.startswith(tuple(QUOTES)) or (is_variable and path.endswith('"')):
         raise ValueError("the path has a stray quote; remove it, or quote the whole path once")
-    if path.startswith(("$", "%")) or (is_variable and _has_sign(path)):
+    if path.startswith(("$", "%")) or (is_variable and _has_dollar_or_percent(path)):
         if "${" in re.sub(_REFERENCE, "", path):
             raise ValueError("only $NAME and ${NAME} are expanded; write the path in full")
         path = re.sub(_REFERENCE, _value_of, path)
@@ -55,10 +55,10 @@ def expand_path(text: str, *, is_variable: bool) -> str:
 
 
 def refers_to_variable(text: str) -> bool:
-    return _has_sign(text) and re.search(_REFERENCE, text) is not None
+    return _has_dollar_or_percent(text) and re.search(_REFERENCE, text) is not None
 
 
-def _has_sign(text: str) -> bool:
+def _has_dollar_or_percent(text: str) -> bool:
     """Few values have one, and the rest are spared the time to compile the pattern."""
     return "$" in text or "%" in text
 

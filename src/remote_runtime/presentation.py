@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _LISTED_FILES = 20
 _NOTEBOOK_CHARS = 20_000
-_SAYS_NOTHING = re.compile(r"<[\w.<>]+( object)?( at 0x[0-9a-f]+)?>|<[\w./+, -]+/[\w.+-]+>")
+_PLACEHOLDER_TEXT = re.compile(r"<[\w.<>]+( object)?( at 0x[0-9a-f]+)?>|<[\w./+, -]+/[\w.+-]+>")
 _ELLIPSIS = "..."
 _MARKUP_CHARS = 200_000
 _UNSEEN_ELEMENT = re.compile(r"<(style|script)\b[^<]*", re.IGNORECASE)
@@ -68,7 +68,7 @@ def _shown_in_ending(result: "RunResult") -> "Output | None":
 def _readable(output: "Output") -> str:
     """Its plain text, unless that only names a class and another of its forms says more."""
     data, text = output.data, str(output.data.get("text/plain", ""))
-    if len(text) > 200 or not _SAYS_NOTHING.fullmatch(text):
+    if len(text) > 200 or not _PLACEHOLDER_TEXT.fullmatch(text):
         return text
     for mime_type in ("text/markdown", "text/latex"):
         if mime_type in data:

@@ -341,7 +341,7 @@ class Runtime:
     def _engine(self) -> Engine:
         key = (os.getpid(), asyncio.get_running_loop())
         if key not in self._engines:
-            self._own_engines()
+            self._own_engines()  # which makes orphans of the sandboxes of closed event loops
             orphans = self._orphans.pop(os.getpid(), [])
             self._engines[key] = Engine(self._provider, self._settings, self._limits, orphans)
         self._check_open()  # last, so that an engine that `aclose` has just missed is never used

@@ -117,7 +117,8 @@ class Session:
             code,
             language=language,
             tenant=first.tenant,
-            bindings=bindings if language == "shell" else self._with_own(bindings),
+            # A shell step cannot call the host, and so goes without the session's bindings.
+            bindings=bindings if language == "shell" else self._with_session_bindings(bindings),
             prelude=options.get("prelude", first.prelude if language == first.language else ""),
             inputs=options.get("inputs"),
             files=options.get("files"),
@@ -190,8 +191,7 @@ class Session:
 
         return Workspace(*self._bind())
 
-    def _with_own(self, bindings: Bindings | None) -> Bindings | BindingTable:
-        """A shell step cannot call the host, and so goes without the session's bindings."""
+    def _with_session_bindings(self, bindings: Bindings | None) -> Bindings | BindingTable:
         if bindings:
             return {**self._bindings, **bindings}
         if self._table.is_outdated:

@@ -60,11 +60,11 @@ class SyncRuntime:
     @property
     def running(self) -> list["SyncRunHandle"]:
         """A handle on each run that has not ended yet, oldest first."""
-        return [SyncRunHandle(handle, self._server()) for handle in self._runtime.running]
+        return [SyncRunHandle(handle, self._thread()) for handle in self._runtime.running]
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> RunResult:
         """As `Runtime.run`. Plain callbacks are called on this thread; Ctrl-C ends the run."""
-        return self._open_server().call_run(self._runtime.run, code, dict(options))
+        return self._open_thread().call_run(self._runtime.run, code, dict(options))
 
     def start(self, code: str, **options: Unpack[RunOptions]) -> "SyncRunHandle":
         """As `Runtime.start`. Its callbacks are called on the runtime's own thread."""
@@ -72,25 +72,25 @@ class SyncRuntime:
         async def start() -> RunHandle:
             return self._runtime.start(code, **options)
 
-        server = self._open_server()
-        return SyncRunHandle(server.call(start), server)
+        thread = self._open_thread()
+        return SyncRunHandle(thread.call(start), thread)
 
     def session(self, **options: Unpack[SessionOptions]) -> "SyncSession":
         """As `Runtime.session`."""
-        self._open_server()
+        self._open_thread()
         return SyncSession(self._runtime.session(**options), self)
 
     def list_sessions(
         self, *, tenant: str | None = None, all_tenants: bool = False
     ) -> "list[remote_runtime.SessionInfo]":
         """As `Runtime.list_sessions`."""
-        return self._open_server().call(
+        return self._open_thread().call(
             lambda: self._runtime.list_sessions(tenant=tenant, all_tenants=all_tenants)
         )
 
     def delete_session(self, name: str, *, tenant: str | None = None) -> bool:
         """As `Runtime.delete_session`."""
-        return self._open_server().call(lambda: self._runtime.delete_session(name, tenant=tenant))
+        return self._open_thread().call(lambda: self._runtime.delete_session(name, tenant=tenant))
 
     def stats(self) -> RuntimeStats:
         """As `Runtime.stats`."""
@@ -98,13 +98,13 @@ class SyncRuntime:
 
     def close(self) -> None:
         """End the live runs, and wait until every sandbox is gone. It may be called again."""
-        server = self._server()
+        thread = self._thread()
         self._closed = True
-        server.stop()
+        thread.stop()
         atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
-        self._open_server().call(self._runtime.__aenter__)
+        self._open_thread().call(self._runtime.__aenter__)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -113,12 +113,12 @@ class SyncRuntime:
     def __repr__(self) -> str:
         return repr(self._runtime).replace("Runtime", "SyncRuntime", 1)
 
-    def _open_server(self) -> LoopThread:
+    def _open_thread(self) -> LoopThread:
         if self._closed:
             raise RuntimeClosedError("this runtime is closed; make a new one")
-        return self._server()
+        return self._thread()
 
-    def _server(self) -> LoopThread:
+    def _thread(self) -> LoopThread:
         if os.getpid() not in self._by_process:
             self._by_process.setdefault(os.getpid(), LoopThread(self._runtime.aclose))
             atexit.register(self.close)
@@ -154,32 +154,32 @@ class SyncSession:
     @contextmanager
     def forward(self, port: int) -> Iterator[tuple[str, int]]:
         """As `Session.forward`, for `with`."""
-        server, stack = self._runtime._open_server(), AsyncExitStack()
-        address = server.call(lambda: stack.enter_async_context(self._session.forward(port)))
+        thread, stack = self._runtime._open_thread(), AsyncExitStack()
+        address = thread.call(lambda: stack.enter_async_context(self._session.forward(port)))
         try:
             yield address
         finally:
             with suppress(RuntimeClosedError):  # which has closed the port too
-                server.call(stack.aclose)
+                thread.call(stack.aclose)
 
     def run(self, code: str, **options: Unpack[StepOptions]) -> RunResult:
         """As `Session.run`."""
         options.setdefault("on_output", self._session._first.on_output)
-        return self._runtime._open_server().call_run(self._session.run, code, dict(options))
+        return self._runtime._open_thread().call_run(self._session.run, code, dict(options))
 
     def snapshot(self) -> "remote_runtime.Snapshot":
         """As `Session.snapshot`."""
-        return self._runtime._open_server().call(self._session.snapshot)
+        return self._runtime._open_thread().call(self._session.snapshot)
 
     def fork(self, n: int) -> list["SyncSession"]:
         """As `Session.fork`."""
-        children = self._runtime._open_server().call(lambda: self._session.fork(n))
+        children = self._runtime._open_thread().call(lambda: self._session.fork(n))
         return [SyncSession(child, self._runtime) for child in children]
 
     def close(self) -> None:
         """As `Session.aclose`."""
         with suppress(RuntimeClosedError):  # which has closed the session too
-            self._runtime._open_server().call(self._session.aclose)
+            self._runtime._open_thread().call(self._session.aclose)
 
     def __enter__(self) -> Self:
         return self
@@ -196,29 +196,29 @@ class SyncSessionFiles:
         self._runtime = runtime
 
     def read(self, path: FileName) -> bytes:
-        return self._runtime._open_server().call(lambda: self._files.read(path))
+        return self._runtime._open_thread().call(lambda: self._files.read(path))
 
     def write(self, path: FileName, data: Content) -> None:
-        self._runtime._open_server().call(lambda: self._files.write(path, data))
+        self._runtime._open_thread().call(lambda: self._files.write(path, data))
 
     def list(self, path: FileName = ".") -> list[FileEntry]:
-        return self._runtime._open_server().call(lambda: self._files.list(path))
+        return self._runtime._open_thread().call(lambda: self._files.list(path))
 
     def remove(self, path: FileName) -> None:
-        self._runtime._open_server().call(lambda: self._files.remove(path))
+        self._runtime._open_thread().call(lambda: self._files.remove(path))
 
 
 class SyncRunHandle(BaseHandle):
-    def __init__(self, handle: RunHandle, server: LoopThread) -> None:
+    def __init__(self, handle: RunHandle, thread: LoopThread) -> None:
         super().__init__(handle._run, handle._task)
         self._handle = handle
-        self._server = server
+        self._thread = thread
 
     def result(self) -> RunResult:
         """Wait for the ending. Ctrl-C ends this wait, and leaves the run going."""
         if not self.done():
             try:
-                return self._server.call(self._handle.result)
+                return self._thread.call(self._handle.result)
             except RuntimeClosedError:
-                self._server.stop()  # it is closing, which ends the run
+                self._thread.stop()  # it is closing, which ends the run
         return self._task.result()

@@ -72,7 +72,7 @@ def _files() -> dict[str, tuple[str, bytes]]:
 
 
 def _marshalled_code(name: str, path: str) -> bytes:
-    """A cached file that is up to date holds just that, after the header of PEP 552."""
+    """Take it from the `.pyc` file, if its header (PEP 552) shows that it is up to date."""
     status = os.stat(path)
     header = MAGIC_NUMBER + struct.pack("<3L", 0, int(status.st_mtime) % 2**32, status.st_size)
     with suppress(OSError):
@@ -82,7 +82,7 @@ def _marshalled_code(name: str, path: str) -> bytes:
 
 
 def _is_kept_compiled(path: str) -> bool:
-    """Otherwise each host would compile it on its event loop, where the runner could as well."""
+    """Whether it has a `.pyc` file, or can get one. If not, the runner is left to compile it."""
     can_keep = not sys.dont_write_bytecode and os.access(os.path.dirname(path), os.W_OK)
     return can_keep or os.path.exists(cache_from_source(path))
 

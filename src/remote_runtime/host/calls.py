@@ -71,9 +71,9 @@ class _Entry:
 class ThreadShare:
     """A run's share of its tenant's share of the host's threads."""
 
-    def __init__(self, threads: HostThreads, tenants: asyncio.Semaphore, limit: int) -> None:
+    def __init__(self, threads: HostThreads, tenant_share: asyncio.Semaphore, limit: int) -> None:
         self.threads = threads
-        self._tenants = tenants
+        self._tenant_share = tenant_share
         self._own = asyncio.Semaphore(limit)
 
     async def run(self, entry: _Entry, function: Callable[[], Value]) -> Value:
@@ -83,7 +83,7 @@ class ThreadShare:
 
         async with self._own:
             try:
-                return await self.threads.run_within(self._tenants, call)
+                return await self.threads.run_within(self._tenant_share, call)
             finally:
                 entry.is_on_a_thread = False
 

@@ -35,7 +35,8 @@ _MISSED_BEATS = 3
 _RUNNER_PATIENCE_BEATS = 12
 _RESUMABLE_BEAT_SECONDS = 1  # a cut is cheap to answer, so it is worth noticing sooner
 _PAUSES_SECONDS = (0, 0.05, 0.1, 0.25, 0.5, 1, 2)
-_LAST_WORDS_SECONDS = 1
+_GOODBYE_SECONDS = 1  # to write `Goodbye`
+_EXIT_STATUS_SECONDS = 1  # for the runner's status, once its output has ended
 _RELEASE_SECONDS = 5
 _MAX_UNSENT_CONTROL_FRAMES = 100_000
 
@@ -75,7 +76,7 @@ class Connection:
         self.greeting: asyncio.Future[events.Hello | events.Refused] = self._loop.create_future()
         self.lost: asyncio.Future[str] = self._loop.create_future()
         """Why the connection has ended for good. A cut that may yet be mended does not set it."""
-        self.stream_takers: dict[StreamOwner, Callable[[int, events.Connect], bool]] = {}
+        self.stream_acceptors: dict[StreamOwner, Callable[[int, events.Connect], bool]] = {}
         """Each is offered the streams that its owner's programs open, and may decline one."""
         self.beat_seconds = settings.heartbeat_seconds
         self.runner_patience_seconds = _RUNNER_PATIENCE_BEATS * settings.heartbeat_seconds
@@ -157,7 +158,7 @@ class Connection:
             return
         if self.is_resumable and not self._breaks and not self._loop.is_closed():
             with suppress(Exception):
-                async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
                     await process.write(line(events.Goodbye()))
         with suppress(Exception):
             async with asyncio.timeout(_RELEASE_SECONDS):
@@ -227,7 +228,7 @@ class Connection:
         try:
             await asyncio.wait([reader, writer], return_when=asyncio.FIRST_COMPLETED)
             if not reader.done():  # if the runner has exited, the reader is about to say how
-                await asyncio.wait([reader], timeout=_LAST_WORDS_SECONDS / 4)
+                await asyncio.wait([reader], timeout=_EXIT_STATUS_SECONDS / 4)
             return (reader if reader.done() else writer).result()
         finally:
             await self._end_tasks(reader, writer)
@@ -289,11 +290,11 @@ class Connection:
         return events.Done(number, done.reason)
 
     def _offer_stream(self, stream_id: int, request: events.Connect) -> None:
-        take = self.stream_takers.get(StreamOwner.of(request.session, request.run))
+        accept = self.stream_acceptors.get(StreamOwner.of(request.session, request.run))
         # A runner that only ever writes must not be able to pile up our answers.
         if self._wire.outbox.control_frames > _MAX_UNSENT_CONTROL_FRAMES:
             self.fail("the runner kept opening streams without reading the answers")
-        elif take is None or not take(stream_id, request):
+        elif accept is None or not accept(stream_id, request):
             self.send(events.Done(errno.ENETUNREACH), stream_id)
 
     def _note_reconnection(self) -> None:
@@ -306,7 +307,7 @@ class Connection:
 
     async def _how_it_ended(self, process: Process) -> _Break:
         try:
-            async with asyncio.timeout(_LAST_WORDS_SECONDS):
+            async with asyncio.timeout(_EXIT_STATUS_SECONDS):
                 status = await process.wait()
         except TimeoutError:
             return self._break("the runner closed its output")

@@ -36,7 +36,7 @@ _Session = TypeVar("_Session", bound=SessionState)
 CALLER_CANCELLED = Failure(ErrorKind.ABORT, Phase.ABORT, "the calling task was cancelled")
 _DISPOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the runtime was closed during the run")
 _SESSION_CLOSED = Failure(ErrorKind.ABORT, Phase.DISPOSAL, "the session was closed during the run")
-_THREADS_A_TENANT = 16  # times as many as one run may have
+_TENANT_THREADS_FACTOR = 16  # A tenant may have this many times the threads of one run.
 
 _logger = logging.getLogger("remote_runtime")
 
@@ -59,9 +59,9 @@ class Engine:
             on_empty=self.release_threads,
         )
         self.threads = HostThreads()
-        # A tenant's lasts for as long as it has a run, or a function that has not returned.
-        self._tenants_threads: WeakValueDictionary[str | None, asyncio.Semaphore]
-        self._tenants_threads = WeakValueDictionary()
+        # A tenant's semaphore lasts while it has a run, or a function that has not returned.
+        self._tenant_shares: WeakValueDictionary[str | None, asyncio.Semaphore]
+        self._tenant_shares = WeakValueDictionary()
         self._limits = limits
         self._endings: Counter[str] = Counter()
         self._reconnections = 0
@@ -114,7 +114,9 @@ class Engine:
         runs = [run for run in self.live if run.session is session]
         for run in runs:
             run.stop(_SESSION_CLOSED)
-        closing = asyncio.create_task(self._wind_up([self.live[run] for run in runs], [session]))
+        closing = asyncio.create_task(
+            self._close_after_runs([self.live[run] for run in runs], [session])
+        )
         self._closings.add(closing)
         closing.add_done_callback(self._closings.discard)
         with outside_cancel_scopes():
@@ -146,10 +148,11 @@ class Engine:
         self.threads.close()
 
     def thread_share(self, tenant: str | None) -> ThreadShare:
-        each = self.settings.host_threads
-        if (tenants := self._tenants_threads.get(tenant)) is None:
-            tenants = self._tenants_threads[tenant] = asyncio.Semaphore(each * _THREADS_A_TENANT)
-        return ThreadShare(self.threads, tenants, each)
+        per_run = self.settings.host_threads
+        if (tenant_share := self._tenant_shares.get(tenant)) is None:
+            tenant_share = asyncio.Semaphore(per_run * _TENANT_THREADS_FACTOR)
+            self._tenant_shares[tenant] = tenant_share
+        return ThreadShare(self.threads, tenant_share, per_run)
 
     def _make_sandbox(self, is_assigned: bool, tenant: str | None) -> PooledSandbox:
         name, settings = NAME_PREFIX + os.urandom(8).hex(), self.settings
@@ -191,14 +194,14 @@ class Engine:
         run.is_over.set()  # in case its task failed, or was cancelled with the event loop
 
     async def _finish_disposal(self) -> None:
-        await self._wind_up(list(self.live.values()), list(self._sessions))
+        await self._close_after_runs(list(self.live.values()), list(self._sessions))
         await asyncio.gather(*self._closings)
         await self.pool.wait_until_empty()
         if "store" in vars(self):
             await self.store.close()
         self.release_threads()
 
-    async def _wind_up(
+    async def _close_after_runs(
         self, runs: list[asyncio.Task[RunResult]], sessions: list[SessionState]
     ) -> None:
         if runs:

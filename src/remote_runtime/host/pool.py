@@ -21,7 +21,7 @@ from remote_runtime.host.slot import Slot
 from remote_runtime.settings import Settings
 
 _RUNNER_BYTES = 64 * 2**20
-_PROMPT_ATTEMPTS = 3
+_FAILURES_BEFORE_PAUSE = 3
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10
 
@@ -92,7 +92,7 @@ class Pool:
         return len(members) + len(self._orphans), len(idle)
 
     @property
-    def bound(self) -> str:
+    def growth_limit(self) -> str:
         """What keeps the pool from growing, in words for a run that has waited too long."""
         is_full = len(self._members) >= self._settings.max_sandboxes
         return "max_sandboxes" if is_full or not self._refusal else self._refusal
@@ -312,8 +312,8 @@ class Pool:
         if member.is_assigned and not self._of(member.tenant):
             for slot in self._waiting.pop(member.tenant, ()):
                 slot.granted.set_result(member.sandbox)
-        if self._failures >= _PROMPT_ATTEMPTS and self._pause is None:
-            doublings = min(self._failures - _PROMPT_ATTEMPTS, 10)
+        if self._failures >= _FAILURES_BEFORE_PAUSE and self._pause is None:
+            doublings = min(self._failures - _FAILURES_BEFORE_PAUSE, 10)
             seconds = min(_FIRST_PAUSE_SECONDS * 2**doublings, _LONGEST_PAUSE_SECONDS)
             self._pause = self._loop.call_later(seconds, self._end_pause)
 

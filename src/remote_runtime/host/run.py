@@ -215,7 +215,9 @@ class Run:
             if engine.pool.is_starting_for(slot.tenant):  # which has a deadline of its own
                 await self._wait_for(slot.granted, _LOOK_AGAIN_SECONDS)
             elif self.queue_seconds >= seconds:
-                raise _overloaded(f"no sandbox came free within {seconds} s ({engine.pool.bound})")
+                raise _overloaded(
+                    f"no sandbox came free within {seconds} s ({engine.pool.growth_limit})"
+                )
             # It may be a long wait, in which the run must not keep other tenants' runs out.
             elif entry and not entry.is_aside and not engine.admission.step_aside(entry):
                 raise _overloaded("no sandbox is free, and the queue is full (max_queued_runs)")

@@ -9,7 +9,7 @@ from remote_runtime.packages.requirements import Requirements, name_of
 class SessionPackages:
     given: Requirements
     key: str | None
-    """That of its environment, or "" while it has none. `None` if it can never have one."""
+    """Its environment's key, or "" while it has none. `None` if it can never have one."""
     asked: Requirements = field(default_factory=Requirements)
     """What its programs have asked for."""
     unfetched: tuple[str, ...] = ()

@@ -29,7 +29,7 @@ async def read_from(process: Process, receive: Callable[[bytes], None]) -> None:
 
 
 class Writer:
-    """`take` gives the bytes to write next."""
+    """Writes what `take` gives to the current process: from a task, or at once where it can."""
 
     def __init__(self, take: Callable[[], bytes]) -> None:
         self._take = take
@@ -37,6 +37,7 @@ class Writer:
         self._idle_process: DirectProcess | None = None
         """Set while the writing task waits for output, if it can be written to without the task."""
         self._is_bypassed = False
+        """Set while `send_at_once` queues output, for which the task need not be woken."""
         self._unwritten = b""
 
     def notify(self) -> None:

@@ -5,6 +5,6 @@ them across cuts. `events` are what the frames mean, and `state` has the order i
 come. `host_side` and `supervisor_side` each play one part. Inside a run's data, `messages` and
 `values` pass between the host and the program.
 
-All but `endings`, `host_side` and `returned` are bundled into the runner, so they keep to the
-standard library of Python 3.9.
+The modules that `host/bundle.py` lists are bundled into the runner, so they keep to the standard
+library of Python 3.9.
 """

@@ -43,7 +43,7 @@ _from_json = json.JSONDecoder().decode
 
 
 class Event:
-    """They share `==` and `repr`, since generating those for each would slow every start."""
+    """Subclasses inherit `==` and `repr`, since generating them for each slows the import."""
 
     frame_type: ClassVar[FrameType]
 
@@ -313,7 +313,7 @@ def _parse(frame_type: int, payload: bytes) -> Event | None:
 
 
 _parse_repeated = lru_cache(maxsize=4)(_parse)
-"""For the events that are the same from run to run. Nothing changes one that it has received."""
+"""For the events that repeat from run to run. Runs share the result, so none may change it."""
 
 
 @cache

@@ -294,7 +294,7 @@ class HostRun:
             case {"limit": "memory_bytes" | "output_bytes" as name}:
                 return replace(self.over_limit(name), traceback=traceback)
             case {"status": int(status)}:
-                return self._death(_status(status))
+                return self._exit_failure(_status(status))
             case {"kind": "exception" | "invalid-output" as kind, "message": str(message)}:
                 return Failure(ErrorKind(kind), Phase.PROGRAM, message, traceback)
         return None
@@ -323,7 +323,7 @@ class HostRun:
             case events.End(status=int(status)) if self._is_script and status >= 0:
                 self.ending = self.ending or _exit_of_script(status)
         if self.ending is None:
-            self.ending = Ending(failure=self._death(end.status), exit_code=end.status)
+            self.ending = Ending(failure=self._exit_failure(end.status), exit_code=end.status)
 
     def _overrule(self, limit: str) -> None:
         if self.ending is None or self.ending.by_program:
@@ -332,7 +332,7 @@ class HostRun:
             traceback = was.traceback if was and limit.endswith("_seconds") else None
             self.ending = Ending(failure=replace(self.over_limit(limit), traceback=traceback))
 
-    def _death(self, status: int | None) -> Failure:
+    def _exit_failure(self, status: int | None) -> Failure:
         how = f"exited with status {status}"
         if status is not None and (name := signal_name(-status)):
             how = f"was killed by {name} (status {status})"
@@ -365,6 +365,6 @@ def _malformed(error: MalformedValueError) -> Failure:
     return Failure(ErrorKind.INVALID_OUTPUT, Phase.PROGRAM, problem)
 
 
-def _status(figure: object) -> int | None:
+def _status(reported: object) -> int | None:
     """Return an exit status that a program reported, if it is at least plausible."""
-    return figure if type(figure) is int and -(2**31) <= figure < 2**53 else None
+    return reported if type(reported) is int and -(2**31) <= reported < 2**53 else None

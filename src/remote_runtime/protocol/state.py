@@ -18,7 +18,9 @@ from remote_runtime.protocol.events import End, Rejected, Start, Started, Stop
 
 
 class _Key(Enum):
-    __hash__ = object.__hash__  # An enum's own is written in Python, and every event needs several.
+    """Hashed in C. `Enum.__hash__` is in Python, and each event looks several of these up."""
+
+    __hash__ = object.__hash__
 
 
 class Local(_Key):

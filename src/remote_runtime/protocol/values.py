@@ -26,7 +26,7 @@ _ATTACHED_TEXT_CHARS = 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NUMBER_SHAPES = bytes.maketrans(b"123456789E", b"000000000e")
-_SIGNS_OF_MORE = (b'"$', b"\\u", b"NaN", b"Inf", b"0e000", b"0" * 200)
+_NOT_PLAIN_MARKERS = (b'"$', b"\\u", b"NaN", b"Inf", b"0e000", b"0" * 200)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 _to_json = JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -338,7 +338,7 @@ def _checked_int(number: int) -> int:
 def _is_plain(document: bytes) -> bool:
     """Whether parsing alone is enough: no tag or escape, and no number that could be too large."""
     shapes = document.translate(_NUMBER_SHAPES, b"+")
-    return max(map(shapes.find, _SIGNS_OF_MORE)) < 0
+    return max(map(shapes.find, _NOT_PLAIN_MARKERS)) < 0
 
 
 def check_bracket_depth(document: bytes, max_depth: int) -> None:

@@ -35,7 +35,7 @@ class Egress:
         self._records: list[ConnectionRecord] = []
         self._unrecorded = 0
         self._notes: dict[str, None] = {}
-        connection.stream_takers[owner] = self._accept_stream
+        connection.stream_acceptors[owner] = self._accept_stream
         connection.lost.add_done_callback(self._cancel_streams)
 
     def take_records(self) -> tuple[list[ConnectionRecord], list[str]]:
@@ -57,7 +57,7 @@ class Egress:
 
     def close(self) -> set[asyncio.Task[None]]:
         """Take no more streams, and cut those that there are. Return them, to be waited for."""
-        self._connection.stream_takers.pop(self._owner, None)
+        self._connection.stream_acceptors.pop(self._owner, None)
         self._connection.lost.remove_done_callback(self._cancel_streams)
         self._cancel_streams(None)
         return set(self._streams)

@@ -30,17 +30,17 @@ class Reply:
     errors: str
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         return self.errors.strip()[-1000:] or f"it ended with status {self.status}"
 
     def checked(self, doing: str) -> "Reply":
         if self.status:
-            raise ProviderError(f"{doing} failed: {self.complaint}")
+            raise ProviderError(f"{doing} failed: {self.error_text}")
         return self
 
 
 @contextmanager
-def reading(what: str) -> Iterator[None]:
+def parsing(what: str) -> Iterator[None]:
     """Turns an answer of an unexpected shape into a `ProviderError`."""
     try:
         yield

@@ -17,7 +17,7 @@ _DYING_SECONDS = 5
 
 
 class Creates:
-    """One provider's. A create that is cut short may still take effect, at any later time."""
+    """Tracks one provider's creates. One that is cut short may take effect at any later time."""
 
     def __init__(self) -> None:
         self._cut_short: set[str] = set()

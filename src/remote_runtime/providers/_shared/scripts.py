@@ -36,7 +36,7 @@ while os.path.isdir(folder) and time.monotonic() - last_visit < patience:
     spawned = still_spawned(spawned)
     if spawned:
         last_visit = time.monotonic()
-time.sleep(0.25)  # for the runner's last words
+time.sleep(0.25)  # so that the runner's last output gets out
 """
 """The main process. Ends when the folder is gone, or nothing spawned has lived for some seconds."""
 

@@ -18,7 +18,7 @@ from remote_runtime.system.processes import kill_with_helpers, start_apart
 
 _READ_BYTES = 64 * 1024
 _GRACE_SECONDS = 1.0
-_LAST_WORDS_SECONDS = 0.5
+_STDERR_DRAIN_SECONDS = 0.5
 
 
 class ThreadedProcess(Process):
@@ -79,7 +79,7 @@ class ThreadedProcess(Process):
     async def wait(self) -> int:
         await _until_done(self._exited)
         # A helper may hold stderr for long after the client has gone.
-        await _until_done(self._stderr_ended, seconds=_LAST_WORDS_SECONDS)
+        await _until_done(self._stderr_ended, seconds=_STDERR_DRAIN_SECONDS)
         await asyncio.sleep(0)  # The listener's last calls may still be queued on the loop.
         return int(self._exited.result())
 

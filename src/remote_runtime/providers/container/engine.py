@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from remote_runtime.providers._shared.client import Client, reading
+from remote_runtime.providers._shared.client import Client, parsing
 from remote_runtime.providers._shared.names import LABEL
 from remote_runtime.providers.container.dialects import Dialect, EngineInfo
 from remote_runtime.providers.seam import Locator, ProviderError
@@ -48,7 +48,7 @@ class Engine:
         cls, dialect: Dialect, pin: Mapping[str, Any], secrets: Mapping[str, str]
     ) -> "Engine":
         """The engine that `locator` recorded, perhaps in another process."""
-        with reading("the record of the engine"):
+        with parsing("the record of the engine"):
             client = Client(pin["command"], {**pin["variables"], **secrets})
             return cls(dialect, client, pin["identity"])
 
@@ -68,10 +68,10 @@ class Engine:
         reply = await self.client.call("info", "--format", "{{json .}}")
         if reply.status:
             raise ProviderError(
-                f"{name.title()} does not answer: {reply.complaint}. Start it, and see that "
+                f"{name.title()} does not answer: {reply.error_text}. Start it, and see that "
                 f"`{name} info` works for this user"
             )
-        with reading(f"`{name} info`"):
+        with parsing(f"`{name} info`"):
             return self.dialect.parse_info(json.loads(reply.output))
 
     def pinned(self, info: EngineInfo) -> "Engine":
@@ -101,7 +101,7 @@ class Engine:
             # A container that is removing itself makes the engine refuse for a moment.
             refusals += "already in progress" not in reply.errors
             if refusals == _REMOVAL_ATTEMPTS or time.monotonic() > deadline:
-                why = reply.complaint if reply.status else "it is still listed"
+                why = reply.error_text if reply.status else "it is still listed"
                 raise ProviderError(f"{self.dialect.name} did not remove {name}: {why}")
             await asyncio.sleep(0.1)
         if not was_here and self.identity is not None:

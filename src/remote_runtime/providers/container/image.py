@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
-from remote_runtime.providers._shared.client import Client, Reply, reading, sole_record
+from remote_runtime.providers._shared.client import Client, Reply, parsing, sole_record
 from remote_runtime.providers.container.settings import ContainerSettings
 from remote_runtime.providers.seam import ProviderError
 
@@ -33,7 +33,7 @@ async def resolve(client: Client, name: str, settings: ContainerSettings) -> Ima
             )
         await _pull(client, name, settings.pull_seconds)
         reply = await _inspect(client, name)
-    with reading(f"the description of the image {name}"):
+    with parsing(f"the description of the image {name}"):
         record = sole_record(reply.checked(f"inspecting the image {name}"))
         config = record.get("Config") or {}
         if volumes := config.get("Volumes"):

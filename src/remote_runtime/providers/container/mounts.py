@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from remote_runtime.providers._shared import scripts
-from remote_runtime.providers._shared.client import reading
+from remote_runtime.providers._shared.client import parsing
 from remote_runtime.providers._shared.names import SCRATCH
 from remote_runtime.providers.container.plan import Plan
 from remote_runtime.providers.seam import ProviderError
@@ -49,7 +49,7 @@ def survey_arguments(plan: Plan) -> list[str]:
 
 
 def check(plan: Plan, report: str) -> None:
-    with reading("the list of the container's mounts"):
+    with parsing("the list of the container's mounts"):
         found = unexpected(*json.loads(report))
     if found:
         dialect = plan.engine.dialect

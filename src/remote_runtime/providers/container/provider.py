@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers._shared.client import reading, sole_record
+from remote_runtime.providers._shared.client import parsing, sole_record
 from remote_runtime.providers._shared.creates import Creates
 from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.container import image as images
@@ -125,13 +125,15 @@ class _ContainerProvider(Provider):
         with self._creates.client_for(plan.spec.name, plan.engine.client) as client:
             reply = await client.call(*plan.create_arguments(), seconds=plan.spec.setup_seconds)
         if self._dialect.clearly_refused(reply, plan.info):
-            raise ProviderError(f"{self.name} refused to create the container: {reply.complaint}")
+            raise ProviderError(f"{self.name} refused to create the container: {reply.error_text}")
         if reply.status:
-            raise UncertainCreateError(f"{self.name} did not confirm the create: {reply.complaint}")
+            raise UncertainCreateError(
+                f"{self.name} did not confirm the create: {reply.error_text}"
+            )
 
     async def _inspect(self, plan: Plan) -> str:
         reply = await plan.engine.client.call("container", "inspect", plan.spec.name)
-        with reading("the description of the container"):
+        with parsing("the description of the container"):
             container = sole_record(reply.checked("inspecting the container"))
             if broken := inspection.mismatches(plan, container):
                 raise ProviderError(

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from remote_runtime.providers._shared.client import Client, ClientProcess, Listener, reading
+from remote_runtime.providers._shared.client import Client, ClientProcess, Listener, parsing
 from remote_runtime.providers._shared.names import LABEL
 from remote_runtime.providers.kubernetes.settings import KubernetesSettings
 from remote_runtime.providers.seam import Locator, ProviderError
@@ -52,7 +52,7 @@ class Cluster:
     @classmethod
     def from_pin(cls, pin: Mapping[str, Any]) -> Self:
         """The cluster that `locator` recorded, perhaps in another process."""
-        with reading("the record of the cluster"):
+        with parsing("the record of the cluster"):
             return cls(Kubectl(**pin["kubectl"]), pin["server"], pin["identity"])
 
     @classmethod
@@ -63,8 +63,9 @@ class Cluster:
         )
         if reply.status or not reply.output:
             raise ProviderError(
-                f"could not read the namespace {kubectl.namespace} at {server}: {reply.complaint}. "
-                "See that it exists, and that this user has the Role in deploy/kubernetes there"
+                f"could not read the namespace {kubectl.namespace} at {server}: "
+                f"{reply.error_text}. See that it exists, and that this user has the Role in "
+                "deploy/kubernetes there"
             )
         return cls(kubectl, server, reply.output)
 
@@ -79,7 +80,7 @@ class Cluster:
 
     async def network_policies(self) -> list[Any]:
         reply = await self.kubectl.call("get", "networkpolicies.networking.k8s.io", "--output=json")
-        with reading("the list of network policies"):
+        with parsing("the list of network policies"):
             return list(json.loads(reply.checked("listing network policies").output)["items"])
 
     async def remove(self, name: str) -> None:
@@ -135,7 +136,7 @@ def _variables() -> dict[str, str | None]:
 async def _resolve(kubectl: Kubectl) -> tuple[Kubectl, str]:
     """Name the context and namespace that were left to defaults, and find the server."""
     reply = await Client(kubectl.command, kubectl.variables).call("config", "view", "--output=json")
-    with reading("the kubeconfig"):
+    with parsing("the kubeconfig"):
         config = json.loads(reply.checked("reading the kubeconfig").output)
         name = kubectl.context or config.get("current-context")
         if not name:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from remote_runtime.providers._shared.client import reading
+from remote_runtime.providers._shared.client import parsing
 from remote_runtime.providers.seam import ProviderError
 
 
 def check_cut_off(policies: Sequence[Any], labels: Mapping[str, str], namespace: object) -> None:
     """Policies add up: one must cover each direction, and none may allow anything."""
-    with reading("a network policy"):
+    with parsing("a network policy"):
         ours = [policy for policy in policies if _selects(policy["spec"]["podSelector"], labels)]
         for direction in ("Egress", "Ingress"):
             covering = [policy for policy in ours if direction in policy["spec"]["policyTypes"]]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from remote_runtime.configuration import configure
-from remote_runtime.providers._shared.client import Reply, reading
+from remote_runtime.providers._shared.client import Reply, parsing
 from remote_runtime.providers._shared.creates import Creates
 from remote_runtime.providers._shared.settings import ImageSettings
 from remote_runtime.providers.kubernetes import manifest, network, status
@@ -146,7 +146,7 @@ class KubernetesProvider(Provider):
         asked = manifest.pod(spec, self._settings, self._image)
         asked_at = time.monotonic()
         answer = await self._create_pod(plan, asked, deadline)
-        with reading("the description of the pod"):
+        with parsing("the description of the pod"):
             admitted = json.loads(answer)
             if broken := manifest.mismatches(asked, admitted):
                 raise ProviderError(
@@ -210,7 +210,7 @@ class KubernetesProvider(Provider):
             if asyncio.get_running_loop().time() + 2 * _LONGEST_PAUSE_SECONDS > deadline:
                 raise ProviderError(
                     f"the cluster refused the pod for as long as setup_seconds allowed: "
-                    f"{reply.complaint}. Create fewer pods at once in this namespace"
+                    f"{reply.error_text}. Create fewer pods at once in this namespace"
                 )
             # At random, so that creates which met each other do not meet again.
             await asyncio.sleep(random.uniform(0, pause_seconds))
@@ -220,9 +220,9 @@ class KubernetesProvider(Provider):
             remedy = "".join(
                 f". {text}" for sign, text in _REMEDIES.items() if sign in reply.errors
             )
-            raise ProviderError(f"the cluster refused the pod: {reply.complaint}{remedy}")
+            raise ProviderError(f"the cluster refused the pod: {reply.error_text}{remedy}")
         if reply.status:
-            raise UncertainCreateError(f"the cluster did not confirm the pod: {reply.complaint}")
+            raise UncertainCreateError(f"the cluster did not confirm the pod: {reply.error_text}")
         return reply.output
 
     async def _ask_for_pod(self, plan: _Plan, pod: Mapping[str, Any]) -> Reply:

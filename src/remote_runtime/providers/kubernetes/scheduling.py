@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from remote_runtime.providers._shared.client import reading
+from remote_runtime.providers._shared.client import parsing
 from remote_runtime.providers.kubernetes.cluster import Kubectl
 
 _SCALE_UP_REASONS = ("TriggeredScaleUp", "Nominated")
@@ -22,7 +22,7 @@ class NodeForecast(NamedTuple):
 
 
 async def forecast_node(kubectl: Kubectl, pod: Any) -> NodeForecast:
-    with reading("the pod's status"):
+    with parsing("the pod's status"):
         if node := pod["status"].get("nominatedNodeName"):
             return NodeForecast(True, f"room is being made on the node {node}")
         selector = f"--field-selector=involvedObject.uid={pod['metadata']['uid']}"
@@ -32,9 +32,9 @@ async def forecast_node(kubectl: Kubectl, pod: Any) -> NodeForecast:
         return NodeForecast(
             False,
             f"Its events, where an autoscaler would announce a node, could not be read "
-            f"({reply.complaint}): apply deploy/kubernetes/role.yaml. {_WAIT_LONGER_ADVICE}",
+            f"({reply.error_text}): apply deploy/kubernetes/role.yaml. {_WAIT_LONGER_ADVICE}",
         )
-    with reading("the pod's events"):
+    with parsing("the pod's events"):
         messages = {
             event.get("reason"): f"{event.get('reason')}: {event.get('message', ''):.500}"
             for event in json.loads(reply.output)["items"]

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from remote_runtime.providers._shared.client import reading
+from remote_runtime.providers._shared.client import parsing
 from remote_runtime.providers.kubernetes.cluster import Kubectl
 from remote_runtime.providers.kubernetes.scheduling import forecast_node
 from remote_runtime.providers.seam import ProviderError, SandboxGoneError
@@ -62,7 +62,7 @@ class _StartingPod:
                 aclosing(_watch_pod(self._kubectl, self._name)) as states,
             ):
                 async for pod in states:
-                    with reading("the pod's status"):
+                    with parsing("the pod's status"):
                         if why := _why_ended(pod) or _why_stuck(pod):
                             raise ProviderError(f"the pod {self._name} did not start: {why}")
                         if pod["status"]["phase"] == "Running":
@@ -99,7 +99,7 @@ async def explain_loss(kubectl: Kubectl, name: str, exec_status: int) -> Sandbox
                 aclosing(_watch_pod(kubectl, name)) as pods,
             ):
                 async for pod in pods:
-                    with reading("the pod's status"):
+                    with parsing("the pod's status"):
                         if why := _why_ended(pod):
                             return SandboxGoneError(f"the pod {name} has ended: {why}")
                     if not was_killed:
@@ -121,7 +121,7 @@ async def _watch_pod(kubectl: Kubectl, name: str) -> AsyncGenerator[Any]:
             while data := await process.read():
                 *lines, rest = (rest + data).split(b"\n")
                 for line in lines:
-                    with reading("the pod's status"):
+                    with parsing("the pod's status"):
                         event = json.loads(line)
                         kind, pod = event["type"], event["object"]
                     if kind != "ERROR":

@@ -20,12 +20,12 @@ def free_memory_bytes() -> float:
     """Infinite where it cannot be told."""
     free = math.inf
     with suppress(OSError, ValueError):
-        free = _figure("/proc/meminfo", "MemAvailable:") * 1024
+        free = _read_number("/proc/meminfo", "MemAvailable:") * 1024
     for *names, cache in _CGROUPS:
         limit, used, details = (f"/sys/fs/cgroup/{name}" for name in names)
         with suppress(OSError, ValueError):
-            if (ceiling := _figure(limit)) < 2**60:
-                free = min(free, ceiling - _figure(used) + _figure(details, cache))
+            if (ceiling := _read_number(limit)) < 2**60:
+                free = min(free, ceiling - _read_number(used) + _read_number(details, cache))
     return free
 
 
@@ -36,7 +36,7 @@ def free_disk_bytes(folder: str) -> float:
         return math.inf
 
 
-def _figure(path: str, label: str | None = None) -> int:
+def _read_number(path: str, label: str | None = None) -> int:
     with open(path) as file:
         words = file.read().split()
     return int(words[0 if label is None else words.index(label) + 1])

@@ -22,7 +22,7 @@ from remote_runtime.providers.seam import (
 _EXIT_SECONDS = 10
 _CGROUP_TRIES = 500
 _RESERVE_BYTES = 128 * 2**20
-_YOUNG_RUN_BYTES = 8 * 2**20
+_NEW_RUN_BYTES = 8 * 2**20
 
 
 class _LocalSandbox(Sandbox):
@@ -34,7 +34,7 @@ class _LocalSandbox(Sandbox):
         self.launcher: list[str] = []
         self.cgroup: str | None = None
         self.probe: ChildProcess | None = None
-        """It has shown that bwrap works. It is reaped once the next process has started."""
+        """The process that showed that bwrap works. It is reaped once the next has started."""
         self._processes: list[ChildProcess] = []
         os.mkdir(self.folder, 0o700)
 
@@ -75,7 +75,7 @@ class _FolderProvider(Provider):
 
     def has_room(self, running: int) -> bool:
         # Runs that have only just been let in have not yet taken their share.
-        needed = _RESERVE_BYTES + running * _YOUNG_RUN_BYTES
+        needed = _RESERVE_BYTES + running * _NEW_RUN_BYTES
         has_disk = headroom.free_disk_bytes(self._parent()) > _RESERVE_BYTES
         return has_disk and headroom.free_memory_bytes() > needed
 
