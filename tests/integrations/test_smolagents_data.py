@@ -137,8 +137,8 @@ def test_an_answer_that_is_too_large_to_decode_is_the_models_to_mend():
 @pytest.mark.parametrize(("message_bytes", "bound_mib"), [("64MiB", 320), ("128MiB", 640)])
 def test_the_bound_on_decoding_rises_with_message_bytes(message_bytes, bound_mib):
     executor = CodeExecutor(limits=Limits(message_bytes=message_bytes))
-    rows = "import pandas\nfinal_answer(pandas.DataFrame(index=range(10**9)))"
-    with agent(rows, "final_answer(1)", executor=executor) as main:
+    large = "import PIL.Image\nfinal_answer(PIL.Image.new('1', (13_000, 13_000)))"
+    with agent(large, "final_answer(1)", executor=executor) as main:
         assert main.run("go") == 1
     assert f"over {bound_mib * 2**20} bytes; send less" in main.model.read[1]
 
