@@ -43,6 +43,8 @@ class ForkServer:
         os.dup2(empty, 1)
         os.close(empty)
         self._walls.adopt_orphans()
+        gc.freeze()  # so that no collection has to go over the runner's modules
+        gc.enable()  # before preloading, or its garbage would be frozen into every worker
         try:
             surroundings.prepare(self._walls.policy)
         except surroundings.PreloadError as error:
@@ -52,7 +54,6 @@ class ForkServer:
         signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         gc.freeze()  # or each worker's first collection would copy every page
-        gc.enable()
         try:
             with suppress(ConnectionError):
                 self._supervisor.sendall(PREPARED)

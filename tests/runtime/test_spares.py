@@ -49,3 +49,14 @@ async def test_a_preloaded_socket_timeout_leaves_the_workers_link_alone(tmp_path
     async with Runtime(preload=["impatient"], **grants) as runtime:
         result = await runtime.run("[echo(n) for n in range(20)]", bindings={"echo": int})
     assert result.value == list(range(20))
+
+
+async def test_the_garbage_of_a_preloaded_module_is_not_left_to_every_worker(tmp_path):
+    littering = "for _ in range(200_000):\n    cycle = []\n    cycle.append(cycle)"
+    (tmp_path / "littering.py").write_text(littering)
+    grants = {"env": {"PYTHONPATH": os.fspath(tmp_path)}, "read_only": [tmp_path]}
+    async with Runtime(preload=["littering"], **grants) as runtime:
+        result = await runtime.run("import gc\ngc.unfreeze()\n[gc.isenabled(), gc.collect()]")
+    is_collecting, garbage_objects = result.value
+    assert is_collecting
+    assert garbage_objects < 50_000
