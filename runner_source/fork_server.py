@@ -20,7 +20,7 @@ from runner_source import folders, processes
 from runner_source.confinement import cgroup, loopback
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import NOTICE, ORDER, PREPARED, Notice, NoticeKind, Order, OrderKind
-from runner_source.worker import lifecycle, surroundings
+from runner_source.worker import lifecycle, startup
 
 _MAX_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -46,8 +46,8 @@ class ForkServer:
         gc.freeze()  # so that no collection has to go over the runner's modules
         gc.enable()  # before preloading, or its garbage would be frozen into every worker
         try:
-            surroundings.prepare(self._walls.policy)
-        except surroundings.PreloadError as error:
+            startup.prepare(self._walls.policy)
+        except startup.PreloadError as error:
             self._supervisor.sendall(str(error).encode(errors="replace"))
             return
         os.set_blocking(self._wake_writer, False)

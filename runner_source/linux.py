@@ -16,6 +16,7 @@ except ImportError:  # a Python built without libffi
 else:
     _AVAILABLE = sys.platform == "linux"
 
+AT_FDCWD = -100
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
@@ -62,15 +63,6 @@ def works_in_a_fork(attempt: Callable[[], object]) -> bool:
 
 def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
-
-
-def set_own(name: str, value: bytes) -> None:
-    """Write to one of this process's files under /proc."""
-    file = os.open(f"/proc/self/{name}", os.O_WRONLY)
-    try:
-        os.write(file, value)
-    finally:
-        os.close(file)
 
 
 def address_of(data: bytes) -> int:

@@ -7,10 +7,9 @@ import sys
 from functools import cache
 from typing import NamedTuple
 
-from runner_source.processes import figure, read
+from runner_source.kernel_files import number_after, read, read_often
+from runner_source.processes import PAGE_BYTES
 
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_SHORT_FILE_BYTES = 4096
 _HELD_IN_VERSION_1 = (b"total_rss ", b"total_shmem ")
 _HELD_IN_VERSION_2 = (
     *(b"anon ", b"shmem "),
@@ -39,16 +38,17 @@ def processors() -> int:
 
 def shared_memory_bytes() -> int:
     """All that is in shared maps, memory files and any tmpfs."""
-    return (figure(_read_often("/proc/meminfo"), b"Shmem:") or 0) * 1024
+    return (number_after(read_often("/proc/meminfo"), b"Shmem:") or 0) * 1024
 
 
 def most_shared_memory_bytes() -> int:
     """The most shared memory that this sandbox can be holding, since any swap may be some."""
     machine, cgroup = read("/proc/meminfo"), read(_own_file("memory.stat"))
-    if (machine_kib := figure(machine, b"Shmem:")) is None:
+    if (machine_kib := number_after(machine, b"Shmem:")) is None:
         return memory_ceiling_bytes()
-    swap_kib = (figure(machine, b"SwapTotal:") or 0) - (figure(machine, b"SwapFree:") or 0)
-    own = (figure(cgroup, label) for label in (b"total_shmem ", b"shmem "))
+    all_swap_kib = number_after(machine, b"SwapTotal:") or 0
+    swap_kib = all_swap_kib - (number_after(machine, b"SwapFree:") or 0)
+    own = (number_after(cgroup, label) for label in (b"total_shmem ", b"shmem "))
     own_bytes = next((size for size in own if size is not None), machine_kib * 1024)
     return min(machine_kib * 1024, own_bytes) + swap_kib * 1024
 
@@ -72,7 +72,7 @@ def memory_ceiling_bytes() -> int:
     names = ("memory.max", "memory.limit_in_bytes")
     texts = [read(f"{cgroup}/{name}") for cgroup in _memory_cgroups() for name in names]
     ceilings = [int(text) for text in texts if text.strip().isdigit()]
-    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES, *ceilings])
+    return min([os.sysconf("SC_PHYS_PAGES") * PAGE_BYTES, *ceilings])
 
 
 def held_memory(ceiling_bytes: int) -> HeldMemory | None:
@@ -82,13 +82,13 @@ def held_memory(ceiling_bytes: int) -> HeldMemory | None:
     is_own = limit.isdigit() and int(limit) <= ceiling_bytes
     cgroup = read(_own_file("memory.stat")) if is_own else b""
     for labels in (_HELD_IN_VERSION_1, _HELD_IN_VERSION_2):
-        sizes = [figure(cgroup, label) for label in labels]
+        sizes = [number_after(cgroup, label) for label in labels]
         if sizes[0] is not None:
             return HeldMemory(sum(filter(None, sizes)), sizes[1] or 0)
     # gVisor has no such file, but shows the sandbox as a machine. A larger one is the host.
     machine = read("/proc/meminfo")
     total, active, inactive, shared = (
-        (figure(machine, label) or 0) * 1024
+        (number_after(machine, label) or 0) * 1024
         for label in (b"MemTotal:", b"Active(anon):", b"Inactive(anon):", b"Shmem:")
     )
     return HeldMemory(active + inactive, shared) if 0 < total <= ceiling_bytes else None
@@ -96,20 +96,8 @@ def held_memory(ceiling_bytes: int) -> HeldMemory | None:
 
 def out_of_memory_kills() -> int:
     """How many processes of our cgroup the kernel has killed for want of memory."""
-    return figure(_read_often(_own_file("memory.events", "memory.oom_control")), b"oom_kill ") or 0
-
-
-def _read_often(path: str) -> bytes:
-    """As `read`, for a short file that every run needs. Opening it would be most of the cost."""
-    try:
-        return os.pread(_kept_open(path), _SHORT_FILE_BYTES, 0)
-    except OSError:
-        return b""
-
-
-@cache
-def _kept_open(path: str) -> int:
-    return os.open(path, os.O_RDONLY)
+    events = read_often(_own_file("memory.events", "memory.oom_control"))
+    return number_after(events, b"oom_kill ") or 0
 
 
 @cache

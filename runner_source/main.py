@@ -100,7 +100,7 @@ def _serve(
             return await Supervisor(wire, walls, server).finished
 
         _wait_until_prepared(server, wire)
-        with suppress(ValueError, OSError):  # each run takes five descriptors
+        with suppress(ValueError, OSError):  # each run takes several descriptors
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
         sys.setswitchinterval(0.0005)  # threads at work on folders must not keep the loop waiting

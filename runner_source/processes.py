@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+from runner_source.kernel_files import SHORT_FILE_BYTES, number_after, read
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _HAS_PROC = os.path.exists("/proc/self/stat")
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -71,7 +73,7 @@ class LoneProcess:
         if not self._files:
             return None
         try:
-            status, children = [os.pread(file, 4096, 0) for file in self._files]
+            status, children = [os.pread(file, SHORT_FILE_BYTES, 0) for file in self._files]
         except OSError:  # It has gone.
             return None
         process = None if children else _parse_process(self._pid, status)
@@ -105,15 +107,16 @@ def resident(process: Process) -> Resident:
     status = read(f"/proc/{process.live_task}/status")
     if not status and not _HAS_PROC:
         return Resident(process.resident_bytes, 0)
-    return Resident(*((figure(status, label) or 0) * 1024 for label in (b"VmRSS:", b"RssShmem:")))
+    labels = (b"VmRSS:", b"RssShmem:")
+    return Resident(*((number_after(status, label) or 0) * 1024 for label in labels))
 
 
 def proportional(process: Process) -> Resident:
     """Resident memory, with each shared page split between the processes that share it."""
     rollup = read(f"/proc/{process.live_task}/smaps_rollup")
-    if (total_kib := figure(rollup, b"Pss:")) is None:
+    if (total_kib := number_after(rollup, b"Pss:")) is None:
         return resident(process)
-    return Resident(total_kib * 1024, (figure(rollup, b"Pss_Shmem:") or 0) * 1024)
+    return Resident(total_kib * 1024, (number_after(rollup, b"Pss_Shmem:") or 0) * 1024)
 
 
 def has_memory(process: Process) -> bool:
@@ -126,7 +129,7 @@ def written_bytes(process: Process) -> float:
     counts = read(f"/proc/{process.pid}/io")
     if not counts and has_memory(process):
         return math.inf
-    return max(figure(counts, label) or 0 for label in (b"wchar:", b"write_bytes:"))
+    return max(number_after(counts, label) or 0 for label in (b"wchar:", b"write_bytes:"))
 
 
 def lifetime_usage(pid: int) -> tuple[float, int] | None:
@@ -218,13 +221,13 @@ def _all_processes() -> list[Process]:
     return [
         Process(
             *(int(pid), int(up), int(group), state[0] != "Z", state[0] == "T"),
-            *(1, _clock(cpu), 0, int(kib) * 1024, int(pid)),
+            *(1, _parse_seconds(cpu), 0, int(kib) * 1024, int(pid)),
         )
         for pid, up, group, state, cpu, kib in map(str.split, listing.splitlines())
     ]
 
 
-def _clock(text: str) -> float:
+def _parse_seconds(text: str) -> float:
     """Read `[[days-]hours:]minutes:seconds`."""
     parts = reversed(text.replace("-", ":").split(":"))
     return sum(float(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
@@ -253,27 +256,6 @@ def _parse_process(pid: int, status: bytes) -> Process | None:
         threads=threads,
         cpu_seconds=(user + system) / _TICKS_A_SECOND,
         reaped_cpu_seconds=(reaped_user + reaped_system) / _TICKS_A_SECOND,
-        resident_bytes=pages * _PAGE_BYTES,
+        resident_bytes=pages * PAGE_BYTES,
         live_task=task,
     )
-
-
-def figure(text: bytes, label: bytes) -> int | None:
-    """Return the number on the line that starts with `label`."""
-    words = (b"\n" + text).partition(b"\n" + label)[2].split(None, 1)
-    return int(words[0]) if words else None
-
-
-def read(path: str) -> bytes:
-    """Read one of the kernel's files, which is empty if it is missing or closed to us."""
-    try:
-        file = os.open(path, os.O_RDONLY)
-        try:
-            parts = []
-            while part := os.read(file, 4096):
-                parts.append(part)
-            return b"".join(parts)
-        finally:
-            os.close(file)
-    except OSError:  # the process has gone
-        return b""

@@ -19,9 +19,10 @@ from typing import Protocol
 from runner_source import linux
 from runner_source.confinement import mounts, seccomp
 from runner_source.confinement.referral import Referral, as_int
+from runner_source.linux import AT_FDCWD
 from runner_source.processes import Process
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_AT_SYMLINK_NOFOLLOW = 0x100
 _PATH_BYTES = 4096
 _RESOLVE_IN_ROOT, _RESOLVE_TRIES = 0x10, 16
 _MFD_CLOEXEC, _MFD_NAME_BYTES = 1, 250
@@ -128,7 +129,7 @@ class Broker:
         if name in ("fchmod", "fchown"):
             arguments.insert(1, 0)
         elif not name.endswith("at"):
-            arguments.insert(0, _AT_FDCWD)
+            arguments.insert(0, AT_FDCWD)
         base, path_address, *rest = arguments
         flags = {"fchownat": rest[2], "utimensat": rest[1], "lchown": _AT_SYMLINK_NOFOLLOW}
         with ExitStack() as opened:
@@ -149,11 +150,11 @@ class Broker:
             else:
                 times = _read_times(memory, name, rest[0]) if rest[0] else None
                 number = self._numbers["utimensat"]
-                linux.call("syscall", number, _AT_FDCWD, target.encode(), times, 0)
+                linux.call("syscall", number, AT_FDCWD, target.encode(), times, 0)
 
     def _open_own(self, opened: ExitStack, caller: int, base: int, path: str, flags: int) -> int:
         """Open what the caller means by `path`, if that is in the run's folder."""
-        start = f"/proc/{caller}/cwd" if base == _AT_FDCWD else f"/proc/{caller}/fd/{base}"
+        start = f"/proc/{caller}/cwd" if base == AT_FDCWD else f"/proc/{caller}/fd/{base}"
         own_mounts = [
             _mount_of(_close_with(opened, os.open(place, os.O_PATH)))
             for place in (f"/proc/{caller}/root{folder}" for folder in mounts.OWN_FOLDERS)

@@ -11,7 +11,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from runner_source.processes import figure, read
+from runner_source.kernel_files import number_after, read, write
 
 
 class _Names(NamedTuple):
@@ -68,15 +68,15 @@ class Cgroup:
 
     def held_bytes(self) -> int:
         details = self._read("memory.stat")
-        return sum(figure(details, label) or 0 for label in self._names.held)
+        return sum(number_after(details, label) or 0 for label in self._names.held)
 
     def has_run_out(self) -> bool:
         """Whether the kernel has killed a process for this limit, and not for one further out."""
         events = self._read(self._names.events)
-        if not figure(events, b"oom_kill "):
+        if not number_after(events, b"oom_kill "):
             return False
         if self._names is _VERSION_2:
-            return bool(figure(events, b"oom "))
+            return bool(number_after(events, b"oom "))
         # Version 1 has no such count, and its peak can stop a few pages short of the limit.
         peak_bytes = int(self._read("memory.max_usage_in_bytes") or 0)
         return self.limit_bytes is not None and peak_bytes > self.limit_bytes - 2**21
@@ -89,11 +89,7 @@ class Cgroup:
         return read(f"{self._path}/{name}")
 
     def _write(self, name: str, value: int) -> None:
-        file = os.open(f"{self._path}/{name}", os.O_WRONLY)
-        try:
-            os.write(file, b"%d" % value)
-        finally:
-            os.close(file)
+        write(f"{self._path}/{name}", b"%d" % value)
 
 
 def remove_all(sandbox_cgroup: str | None) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 
-from runner_source import linux, processes
+from runner_source import kernel_files, linux
 from runner_source.policy import Policy
 
 FAMILIES = (socket.AF_INET, socket.AF_INET6)
@@ -75,5 +75,5 @@ def _is_alone_and_silent() -> bool:
                     return False
     except OSError:
         return False
-    tables = [processes.read(f"/proc/net/{name}") for name in ("tcp", "tcp6", "udp", "udp6")]
+    tables = [kernel_files.read(f"/proc/net/{name}") for name in ("tcp", "tcp6", "udp", "udp6")]
     return bool(tables[0]) and all(len(table.splitlines()) <= 1 for table in tables)

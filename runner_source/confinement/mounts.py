@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from runner_source import linux
+from runner_source import kernel_files, linux
+from runner_source.linux import AT_FDCWD
 
 TEMPORARY = "/tmp"
 OWN_FOLDERS = (TEMPORARY, "/dev/shm")
@@ -19,7 +20,7 @@ PACKAGES = f"{TEMPORARY}/.packages"
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _MOUNT_SETATTR = 442  # the same on every machine
-_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_AT_RECURSIVE = 0x8000
 _READ_ONLY = 1
 
 
@@ -50,9 +51,9 @@ def become_own_user() -> None:
     """Enter a new user namespace, in which this process may make the others."""
     user, group = os.geteuid(), os.getegid()
     linux.call("unshare", _CLONE_NEWUSER)
-    linux.set_own("setgroups", b"deny")
-    linux.set_own("uid_map", b"%d %d 1" % (user, user))
-    linux.set_own("gid_map", b"%d %d 1" % (group, group))
+    kernel_files.write("/proc/self/setgroups", b"deny")
+    kernel_files.write("/proc/self/uid_map", b"%d %d 1" % (user, user))
+    kernel_files.write("/proc/self/gid_map", b"%d %d 1" % (group, group))
 
 
 def are_allowed() -> bool:
@@ -129,4 +130,4 @@ def _bind(source: int, target: str) -> None:
 
 def _set_attributes(path: str, flags: int, *, add: int = 0, remove: int = 0) -> None:
     change = struct.pack("QQQQ", add, remove, 0, 0)
-    linux.call("syscall", _MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, change, len(change))
+    linux.call("syscall", _MOUNT_SETATTR, AT_FDCWD, os.fsencode(path), flags, change, len(change))

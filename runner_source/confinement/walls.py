@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from runner_source import folders, linux
+from runner_source import folders, kernel_files, linux
 from runner_source.confinement import landlock, loopback, mounts, seccomp, users
 from runner_source.confinement.cgroup import Cgroup
 from runner_source.confinement.loopback import Loopback
@@ -110,7 +110,7 @@ class Walls(NamedTuple):
         made: list[int] = []
         with suppress(OSError):
             linux.prctl(linux.PR_SET_DUMPABLE, 1)  # so that the supervisor can look inside
-            linux.set_own("oom_score_adj", b"1000")
+            kernel_files.write("/proc/self/oom_score_adj", b"1000")
         if self.private_mounts:
             loopback.join(namespaces) if namespaces else mounts.become_own_user()
             if namespaces == [] and self.loopback is Loopback.OWN:

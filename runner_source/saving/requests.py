@@ -115,7 +115,7 @@ class StateRequest:
         def tidy() -> bool:
             self._folder.clear_staging()
             self._folder.restore_working_folder()
-            kept = self._folder.exchange.remove_changed_files()
+            kept = self._folder.transfer.remove_changed_files()
             is_whole, self._workspace.restored_files = kept >= self._workspace.restored_files, kept
             return is_whole
 
@@ -135,7 +135,7 @@ class StateRequest:
         return FolderWriter(path, "", None, _snapshot_budget(max_bytes), lambda _: None)
 
     def _note_restored(self, entry: walk.Entry) -> None:
-        self._folder.exchange.remember(entry)
+        self._folder.transfer.remember(entry)
         self._workspace.restored_files += 1
 
     async def _finish_writing(self, writer: FolderWriter) -> None:

@@ -1,8 +1,8 @@
 """Watches the interpreters of a session whose work goes on between its steps.
 
-An interpreter that is in no step *rests*. It is metered under the session's limits, with its CPU
-time counted afresh from each step. The first time that it passes one, its jobs are ended. If it had
-none, or passes one again before the next step, it is ended itself.
+Between steps an interpreter is metered under the session's limits, with its CPU time counted afresh
+from each step. The first time that it passes one, its jobs are ended. If it had none, or passes one
+again before the next step, it is ended itself.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from runner_source.supervisor.workers import Worker
 
 _LOOK_SECONDS = 0.03
 _DISK_LOOK_SECONDS = 0.1
-_REST_PER_LOOK = 10
+_PAUSE_TO_LOOK_RATIO = 10
 _BACKLOG_BYTES = 256 * 1024
 _BACKLOG_ENTRIES = 2000
 _ENDED = "The {} interpreter has ended, with its variables and background jobs: {}."
@@ -81,7 +81,7 @@ class Background:
         self._turn = asyncio.Lock()
         self._is_closed = False
 
-    def let_rest(self, worker: Worker) -> None:
+    def end_step(self, worker: Worker) -> None:
         meter, self._meter_aside = self._meter_aside, None
         if meter is None:
             self._meter_afresh(worker)
@@ -141,23 +141,23 @@ class Background:
             worker.pipes.ignore([descriptor])
 
     async def watch(self) -> None:
-        rest_seconds, disk_look_at = _LOOK_SECONDS, 0.0
+        pause_seconds, disk_look_at = _LOOK_SECONDS, 0.0
         while not self._is_closed:
-            await asyncio.sleep(rest_seconds)
+            await asyncio.sleep(pause_seconds)
             if self._meters and (began := time.monotonic()) > disk_look_at:
                 await self._look_at_disk()
                 spent_seconds = time.monotonic() - began
-                disk_look_at = began + max(_DISK_LOOK_SECONDS, spent_seconds * _REST_PER_LOOK)
+                disk_look_at = began + max(_DISK_LOOK_SECONDS, spent_seconds * _PAUSE_TO_LOOK_RATIO)
             began = time.process_time()
             async with self._turn:
                 await self._look_at_processes()
-            rest_seconds = max(_LOOK_SECONDS, (time.process_time() - began) * _REST_PER_LOOK)
+            pause_seconds = max(_LOOK_SECONDS, (time.process_time() - began) * _PAUSE_TO_LOOK_RATIO)
 
     async def _look_at_disk(self) -> None:
         """A folder stays over its limit once its writer is gone, so only growth counts."""
         folder_bytes = await self._folder.measure(is_quiet=False)
         for worker in list(self._meters):
-            await worker.holdings.look(worker.last_tree)
+            await worker.hidden_use.look(worker.last_tree)
         used = [meter.disk_bytes(folder_bytes) for meter in self._meters.values()]
         has_grown, self._disk_bytes = max(used, default=0) > self._disk_bytes, max(used, default=0)
         for meter in self._meters.values() if has_grown else ():

@@ -20,12 +20,12 @@ from contextlib import ExitStack
 from remote_runtime.protocol.supervisor_side import SupervisorCore
 from runner_source.policy import Policy
 from runner_source.supervisor.selector import READ, WRITE, selector
+from runner_source.worker.contract import READ_BYTES
 
 TRY_AGAIN_STATUS = 75  # `bootstrap` has this too, and the name of the socket's folder
 
 _SOCKET_FOLDER = "connection"
 _STDIN, _STDOUT = 0, 1
-_READ_BYTES = 120 * 1024  # any more, and each read's buffer would be a memory map of its own
 
 
 def claim(folder: str) -> bool:
@@ -103,7 +103,7 @@ class Connection:
 
     def _read(self) -> None:
         try:
-            data = os.read(_STDIN, _READ_BYTES)
+            data = os.read(_STDIN, READ_BYTES)
         except BlockingIOError:
             return
         except OSError:

@@ -43,7 +43,7 @@ class FileRequest:
                 pieces.append(data)
             await self._write(join(pieces))
         elif operation == "remove":
-            await self._workspace.in_file_turn(self._remove, self._folder.exchange.forget)
+            await self._workspace.in_file_turn(self._remove, self._folder.transfer.forget)
         else:
             await channel.write(
                 await self._workspace.in_file_turn(
@@ -55,7 +55,7 @@ class FileRequest:
         messages = MessageDecoder({MessageKind.FILE: float("inf")})
         while data := await channel.read():
             for message in messages.feed(data):
-                self._folder.exchange.store(**decode_value(message.body or b""))
+                self._folder.transfer.store(**decode_value(message.body or b""))
         await self._folder.measure()
 
     def _read(self) -> bytes:
@@ -92,7 +92,7 @@ class FileRequest:
         if folder.size_bytes + most_bytes > self._room_bytes:
             await folder.measure()
         await self._workspace.in_file_turn(
-            lambda: self._replace(data, most_bytes), folder.exchange.remember
+            lambda: self._replace(data, most_bytes), folder.transfer.remember
         )
 
     def _replace(self, data: bytes, most_bytes: int) -> Entry:
@@ -107,13 +107,13 @@ class FileRequest:
                 raise OSError(errno.ENOSPC, "the session's folder would be over disk_bytes")
             draft = f".{os.urandom(8).hex()}.part"
             try:
-                self._folder.exchange.write_new(folder, draft, data, mode)
+                self._folder.transfer.write_new(folder, draft, data, mode)
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
             self._folder.size_bytes += most_bytes - freed_bytes
-            return self._folder.exchange.settled(prefix, folder, name)
+            return self._folder.transfer.backdate(prefix, folder, name)
 
     def _remove(self) -> str:
         """It is moved out of every program's reach first, and only then taken apart."""

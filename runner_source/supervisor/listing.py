@@ -78,8 +78,8 @@ class KnownFiles:
                 self._log.close()
 
 
-def settled(entry: Entry) -> Entry:
-    """File times tick more slowly than runs go by. Set back a shade, any rewrite will show."""
+def backdate(entry: Entry) -> Entry:
+    """Set a new file's time back a little, so that a rewrite in the same clock tick will show."""
     status = entry.status
     is_recent = time.time_ns() - status.st_mtime_ns < _RECENT_NANOSECONDS
     if is_recent and stat.S_ISREG(status.st_mode):
@@ -124,7 +124,7 @@ class Listing:
                 elif entry in self._before:
                     self.known.add(entry)
                 else:
-                    self.known.add(settled(entry))
+                    self.known.add(backdate(entry))
                     self._consider(entry)
                 yield
         except (FileNotFoundError, NotADirectoryError):

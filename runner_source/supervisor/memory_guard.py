@@ -23,7 +23,7 @@ from runner_source.supervisor.workspace import Workspace
 _MOST_RESERVE_BYTES = 256 * 2**20
 _FASTEST_BYTES_A_SECOND = 8 * 2**30
 """About what four processors can fill."""
-_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.002, 0.25
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.002, 0.25
 
 
 def reserve_bytes(ceiling_bytes: int) -> int:
@@ -56,32 +56,33 @@ class MemoryGuard:
         self._core = core
         self._sessions = sessions
         self._start_task = start_task
-        self._usual_bar_bytes = self._bar_bytes = ceiling_bytes - reserve_bytes(ceiling_bytes)
+        self._usual_threshold_bytes = ceiling_bytes - reserve_bytes(ceiling_bytes)
+        self._threshold_bytes = self._usual_threshold_bytes
         """Something is ended when the sandbox holds more than this."""
         self._ending: dict[RunFolder, _Holder] = {}
         """Those that have been ended, and whose memory may not be free yet."""
         self._removing: set[RunFolder] = set()
-        self._rest_seconds = _LEAST_REST_SECONDS
+        self._pause_seconds = _LEAST_PAUSE_SECONDS
         self._next_look: asyncio.TimerHandle | None = None
 
     def watch(self) -> None:
         """Call when work arrives. It sets a timer at most, so a quick run pays for no look."""
         if self._next_look is None:
-            self._next_look = asyncio.get_running_loop().call_later(self._rest_seconds, self._look)
+            self._next_look = asyncio.get_running_loop().call_later(self._pause_seconds, self._look)
 
     def _look(self) -> None:
         self._next_look = None
         self._ending = {key: each for key, each in self._ending.items() if not self._is_freed(each)}
         if not self._ending:
-            self._bar_bytes = self._usual_bar_bytes
+            self._threshold_bytes = self._usual_threshold_bytes
         held = machine.held_memory(self._stated_bytes)
         if held is None:
-            self._rest_seconds = _MOST_REST_SECONDS
+            self._pause_seconds = _MOST_PAUSE_SECONDS
             return
-        if held.total_bytes > self._bar_bytes:
+        if held.total_bytes > self._threshold_bytes:
             self._end_largest(held)
-        seconds = (self._bar_bytes - held.total_bytes) / _FASTEST_BYTES_A_SECOND
-        self._rest_seconds = min(max(seconds, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
+        seconds = (self._threshold_bytes - held.total_bytes) / _FASTEST_BYTES_A_SECOND
+        self._pause_seconds = min(max(seconds, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)
         has_jobs = any(each.background and each.interpreters for each in self._sessions.values())
         if self._core.runs or self._core.requests or has_jobs:
             self.watch()
@@ -115,7 +116,7 @@ class MemoryGuard:
         for worker in holder.workers:
             worker.kill_at_once()
         # Freeing memory takes a while. Meanwhile another is ended only if the use goes on rising.
-        self._bar_bytes = (held.total_bytes + self._ceiling_bytes) // 2
+        self._threshold_bytes = (held.total_bytes + self._ceiling_bytes) // 2
         self._ending[holder.folder] = holder
 
     async def _remove_files(self, workspace: Workspace) -> None:

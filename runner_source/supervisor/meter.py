@@ -14,9 +14,9 @@ from runner_source.confinement.walls import Walls
 from runner_source.processes import Process
 from runner_source.supervisor.workers import Worker
 
-_SLACK = 1 / 64
+_SLACK_SHARE = 1 / 64
 """The share of a limit by which the machine's use may move before a quick run is searched."""
-_COUNTERS = ThreadPoolExecutor(max_workers=16)
+_COUNTING_THREADS = ThreadPoolExecutor(max_workers=16)
 """Not the loop's own threads, which work on folders can keep busy for long."""
 
 
@@ -60,7 +60,7 @@ class Meter:
     def set_backstops(self, walls: Walls, *, in_session: bool) -> None:
         """Have the kernel bound what can happen between two looks."""
         limits, pid = self._limits, self._worker.pid
-        self._worker.holdings.begin()
+        self._worker.hidden_use.begin()
         cgroup = self._worker.cgroup
         if (
             cgroup
@@ -108,8 +108,8 @@ class Meter:
         if sum(process.threads for process in tree) > self._task_ceiling:
             self._exceed("processes")
 
-        slack_bytes = min(self._limits["memory_bytes"], self._limits["disk_bytes"]) * _SLACK
-        await self._worker.holdings.look_if_changed(tree, slack_bytes)
+        slack_bytes = min(self._limits["memory_bytes"], self._limits["disk_bytes"]) * _SLACK_SHARE
+        await self._worker.hidden_use.look_if_changed(tree, slack_bytes)
         memory_bytes = await self._memory_bytes(alive)
         cgroup = self._worker.cgroup
         if cgroup is not None and cgroup.usage_bytes() > memory_bytes:
@@ -132,13 +132,13 @@ class Meter:
         self._check("disk_bytes", self.disk_bytes(folder_bytes))
 
     def disk_bytes(self, folder_bytes: int) -> int:
-        holdings = [worker.holdings for worker in (self._worker, *self._neighbours())]
-        counted_bytes = folder_bytes + sum(each.deleted_bytes for each in holdings)
-        estimates = (each.estimated_disk_bytes for each in holdings)
+        hidden_uses = [worker.hidden_use for worker in (self._worker, *self._neighbours())]
+        counted_bytes = folder_bytes + sum(each.deleted_bytes for each in hidden_uses)
+        estimates = (each.estimated_disk_bytes for each in hidden_uses)
         return max(counted_bytes, *estimates) - self._free_disk_bytes
 
     async def _memory_bytes(self, alive: list[Process]) -> int:
-        held_bytes = self._worker.holdings.memory_bytes
+        held_bytes = self._worker.hidden_use.memory_bytes
         most_bytes = held_bytes + sum(process.resident_bytes for process in alive)
         # Forks share most of their pages, and what is held may be resident too. Counting each page
         # once is slow, so it is done only when it tells.
@@ -146,7 +146,7 @@ class Meter:
             return most_bytes
         if len(alive) > 1:  # in a thread, since with very many maps even one count takes long
             parts = await asyncio.get_running_loop().run_in_executor(
-                _COUNTERS, _proportional, alive
+                _COUNTING_THREADS, _proportional, alive
             )
         else:
             parts = [*map(processes.resident, alive)]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 
 from remote_runtime.protocol.events import MAX_STREAMS
-from runner_source import processes
+from runner_source import kernel_files, processes
 from runner_source.walk import walk
 
 _LISTED_NAMES = 5
@@ -48,7 +48,7 @@ def on_ended_processes(
     Python's forks and helpers are left to the worker, which knows the idle ones from the rest.
     """
     others = [process for process in tree if process.alive and process.pid != interpreter]
-    own_command = processes.read(f"/proc/{interpreter}/cmdline") if others else b""
+    own_command = kernel_files.read(f"/proc/{interpreter}/cmdline") if others else b""
     commands = []
     for process in others[:_ENTRIES_LOOKED_AT]:
         command = _command_of(process)
@@ -106,17 +106,19 @@ class StrayFiles:
 def _command_of(process: processes.Process) -> bytes:
     """It is empty for a process that is exiting, and for a moment while one starts a program."""
     for _ in range(_COMMAND_LOOKS):
-        if command := processes.read(f"/proc/{process.pid}/cmdline"):
+        if command := kernel_files.read(f"/proc/{process.pid}/cmdline"):
             return command
         if not processes.has_memory(process):
             return b""
         time.sleep(0.001)
-    return processes.read(f"/proc/{process.pid}/comm").strip()
+    return kernel_files.read(f"/proc/{process.pid}/comm").strip()
 
 
 def _has_been_signalled(pid: int) -> bool:
     """The program has ended it, but it has not yet had the processor to die."""
-    return bool(re.search(rb"(ShdPnd|SigPnd):\s*0*[1-9a-f]", processes.read(f"/proc/{pid}/status")))
+    return bool(
+        re.search(rb"(ShdPnd|SigPnd):\s*0*[1-9a-f]", kernel_files.read(f"/proc/{pid}/status"))
+    )
 
 
 def _listed(names: list[str]) -> str:

@@ -71,21 +71,21 @@ class Pipes:
         return bool(poll.poll(0))
 
     def read_control(self, *, with_handles: bool) -> tuple[bytes, list[int]]:
-        """Return what the worker has said, if anything. Its handles are closed with the pipes."""
+        """Return what the worker has sent, if anything. Its handles are closed with the pipes."""
         try:
             if with_handles:
-                said, handles = self._receive_with_handles()
+                received, handles = self._receive_with_handles()
             else:
-                said, handles = os.read(self.control, _CONTROL_BYTES), []
+                received, handles = os.read(self.control, _CONTROL_BYTES), []
         except BlockingIOError:
             return b"", []
         except OSError:
-            said, handles = b"", []
-        if not said:
+            received, handles = b"", []
+        if not received:
             selector().ignore(self.control, READ)
         for handle in handles:
             self._descriptors.callback(_release, handle)
-        return said, handles
+        return received, handles
 
     def send_empty_record(self) -> None:
         with suppress(OSError):

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _LOOK_SECONDS = 0.015
 _DISK_LOOK_SECONDS = 0.05
-_REST_PER_LOOK = 5  # rest this many times as long as a look took, so that looking stays cheap
+_PAUSE_TO_LOOK_RATIO = 5  # Pausing in proportion to what a look took keeps looking cheap.
 _INTERRUPT_SECONDS = 1
 _INTERRUPTS = 10
 _START_SECONDS = 10  # time for large inputs to arrive, however short the wall limit
@@ -121,7 +121,7 @@ class Run(SupervisedRun):
             go_on = is_kept and self._background is not None
             await self._end_connections(worker.relay, go_on=go_on)
         if self.start.is_script:
-            folder.exchange.remove_script()
+            folder.transfer.remove_script()
         may_have_files = self.has_started and not (self.start.chore or self._was_folder_unchanged)
         if self.loses_files:
             self._note(notes.ON_DROPPED_FILES)
@@ -197,7 +197,7 @@ class Run(SupervisedRun):
             if self.worker.earlier_jobs and not is_kept:
                 self._note(notes.ON_LOST_JOBS)
         if is_kept:
-            background.let_rest(self.worker)
+            background.end_step(self.worker)
 
     def _send_backlog(self, background: Background) -> None:
         background.read_waiting_output()
@@ -220,7 +220,7 @@ class Run(SupervisedRun):
         for message in self._files.feed(data):
             file = decode_value(message.body or b"")
             try:
-                self.worker.folder.exchange.store(**file)
+                self.worker.folder.transfer.store(**file)
             except OSError as error:
                 problem = f"the file {file['name']!r} could not be written: {error.strerror}"
                 self.reject(problem, is_spawn_failure=False)
@@ -280,7 +280,7 @@ class Run(SupervisedRun):
             if not self._was_folder_unchanged:
                 await worker.folder.measure()
             self._meter.observe_disk(worker.folder.size_bytes)
-            await worker.holdings.let_go_of_leftovers(worker.last_tree)
+            await worker.hidden_use.release_unused_handles(worker.last_tree)
         return worker.is_ready and self.may_keep_interpreter
 
     def _is_folder_unchanged(self) -> bool:
@@ -307,14 +307,14 @@ class Run(SupervisedRun):
         """Meter the program until `is_over`. Return false if the time ran out first."""
         deadline = self._loop.time() + seconds
         disk_watch = None
-        rest_seconds = _LOOK_SECONDS
+        pause_seconds = _LOOK_SECONDS
         while (left_seconds := deadline - self._loop.time()) > 0:
-            if await self._until(is_over, min(rest_seconds, left_seconds)):
+            if await self._until(is_over, min(pause_seconds, left_seconds)):
                 break
             began = time.process_time()
             await self._meter.observe()
             self._meter.observe_kills()
-            rest_seconds = max(_LOOK_SECONDS, (time.process_time() - began) * _REST_PER_LOOK)
+            pause_seconds = max(_LOOK_SECONDS, (time.process_time() - began) * _PAUSE_TO_LOOK_RATIO)
             if disk_watch is None:
                 disk_watch = asyncio.ensure_future(self._watch_disk())
                 self.program_goes_on()
@@ -327,6 +327,6 @@ class Run(SupervisedRun):
     async def _watch_disk(self) -> None:
         while True:
             began = self._loop.time()
-            await self.worker.holdings.look(self.worker.last_tree)
+            await self.worker.hidden_use.look(self.worker.last_tree)
             self._meter.observe_disk(await self.worker.folder.measure(is_quiet=False))
             await asyncio.sleep(max(_DISK_LOOK_SECONDS, (self._loop.time() - began) * 2))

@@ -18,7 +18,7 @@ from remote_runtime.protocol import events
 from runner_source import folders
 from runner_source.confinement import mounts
 from runner_source.confinement.walls import Walls
-from runner_source.supervisor.exchange import Exchange
+from runner_source.supervisor.file_transfer import FileTransfer
 from runner_source.supervisor.notes import StrayFiles
 from runner_source.worker.contract import staging_folder_name, work_folder_name
 
@@ -61,16 +61,16 @@ class RunFolder:
         self.view: View | None = None
         """Through which its workers see their packages, if they can have any."""
         self._loop = asyncio.get_running_loop()
-        self.exchange = Exchange(self.work)
+        self.transfer = FileTransfer(self.work)
         self.stray_files = StrayFiles(self.path)
         os.mkdir(self.path, 0o700)
         os.mkdir(self.work)
 
     async def send_changes(self, send: Callable[[bytes], object], start: events.Start) -> None:
         """Send the messages that take the new and changed files to the host."""
-        if self.exchange.is_untouched():
+        if self.transfer.is_untouched():
             return
-        listing = self.exchange.begin_listing(start.return_files)
+        listing = self.transfer.begin_listing(start.return_files)
 
         def steps() -> Iterator[bytes | None]:
             deadline = time.monotonic() + _LISTING_SECONDS
@@ -83,19 +83,19 @@ class RunFolder:
                     break
                 yield None
             limits = start.limits
-            yield from self.exchange.collect(
+            yield from self.transfer.collect(
                 listing, limits["message_bytes"], limits["files_bytes"]
             )
 
         async for messages in self._in_slices(steps()):
             for message in filter(None, messages):
                 send(message)
-        self.exchange.end_listing(listing)
+        self.transfer.end_listing(listing)
 
     def is_unchanged(self) -> bool:
         """Whether one quick look shows that the host knows all. If so, it has been measured too."""
         glance = folders.glance(self.path)
-        if glance is None or not self.exchange.is_as_known(glance.files):
+        if glance is None or not self.transfer.is_as_known(glance.files):
             return False
         self.size_bytes = glance.size_bytes
         return self.stray_files.are_absent_from(glance.top_names)
@@ -120,7 +120,7 @@ class RunFolder:
 
     async def remove(self, *, is_quiet: bool) -> int:
         """Return the bytes that it held, if that is known. `is_quiet`: nothing runs in it."""
-        self.exchange.close()
+        self.transfer.close()
         if self.view is not None:
             self.view.close()
         if is_quiet and (size_bytes := folders.remove_if_flat(self.path)) is not None:

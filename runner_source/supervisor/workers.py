@@ -18,7 +18,7 @@ from runner_source import processes
 from runner_source.confinement.broker import Broker
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import Notice, NoticeKind, Order, OrderKind
-from runner_source.supervisor.holdings import Holdings
+from runner_source.supervisor.hidden_use import HiddenUse
 from runner_source.supervisor.parking import Parking
 from runner_source.supervisor.pipes import Pipes
 from runner_source.supervisor.run_folder import RunFolder
@@ -93,7 +93,7 @@ class Worker:
                 OrderKind.FORK, number, self.folder.number, self.folder.work_number, *kind
             )
             order.send(server, [*descriptors, *namespaces])
-        self.holdings = Holdings(walls, self.folder.path)
+        self.hidden_use = HiddenUse(walls, self.folder.path)
 
     @property
     def is_ready(self) -> bool:
@@ -115,7 +115,7 @@ class Worker:
     def assign(self, run: SupervisedRun | None) -> None:
         self._run = run
         if run is not None and self.state is WorkerState.STARTING:
-            self.pipes.send_empty_record()  # so that it does not keep the run waiting to rehearse
+            self.pipes.send_empty_record()  # so that it skips its warm-up
         self._tell_run_of_exit()
 
     def look(self) -> list[processes.Process]:
@@ -131,7 +131,8 @@ class Worker:
     def forget_use_by_children(self) -> None:
         """They have been ended. Any that are left will be counted at its next look."""
         own_bytes = sum(each.resident_bytes for each in self.last_tree if each.pid == self.pid)
-        memory_bytes = min(self.latest_use["memory_bytes"], own_bytes + self.holdings.memory_bytes)
+        own_bytes += self.hidden_use.memory_bytes
+        memory_bytes = min(self.latest_use["memory_bytes"], own_bytes)
         self.latest_use = {"memory_bytes": memory_bytes, "processes": 0}
 
     def estimate_memory_bytes(self) -> int:
@@ -140,7 +141,7 @@ class Worker:
             return 0
         own = self.own_processes()
         largest_bytes = max((process.resident_bytes for process in own), default=0)
-        unseen_bytes = self.holdings.memory_bytes + self.holdings.deleted_bytes
+        unseen_bytes = self.hidden_use.memory_bytes + self.hidden_use.deleted_bytes
         metered_bytes = self.latest_use["memory_bytes"] if len(own) > 1 else 0
         return max(largest_bytes + unseen_bytes, metered_bytes)
 
@@ -217,7 +218,7 @@ class Worker:
             self.relay.end_streams()
         if self._lone_process is not None:
             self._lone_process.close()
-        self.holdings.close()
+        self.hidden_use.close()
         self.pipes.close()
         self._remove_cgroup()
 
@@ -260,39 +261,40 @@ class Worker:
             self._run.program_over()
 
     def _read_control(self) -> None:
-        said, handles = self.pipes.read_control(with_handles=self.state is WorkerState.STARTING)
+        received, handles = self.pipes.read_control(with_handles=self.state is WorkerState.STARTING)
         if len(handles) >= 2:
             handles, self.namespaces = handles[:-2], handles[-2:]
         for listener in handles:
             relay = self.relay.answer if self.relay else None
             broker = self.broker = Broker(
-                listener, self.own_processes, self.folder.path, self.holdings, relay
+                listener, self.own_processes, self.folder.path, self.hidden_use, relay
             )
-            self.holdings.note_broker()
+            self.hidden_use.note_broker()
             selector().watch(listener, READ, partial(_answer_referral, broker))
-        self._act_on_control(said)
+        self._act_on_control(received)
         self.waiter.notify()
 
-    def _act_on_control(self, said: bytes) -> None:
-        if self.state is WorkerState.STARTING and said.startswith(contract.READY):
-            self.state, said = WorkerState.READY, said[1:]
+    def _act_on_control(self, received: bytes) -> None:
+        if self.state is WorkerState.STARTING and received.startswith(contract.READY):
+            self.state, received = WorkerState.READY, received[1:]
             if self.kind.has_reaper:
                 self.pid = next(iter(processes.children(self.top_pid)), self.pid)
             if self.kind.node_heap_mib:
                 self.pipes.send_empty_record()
-        # Once a program has run, these could be its lies.
-        if said.startswith((contract.FAILED, contract.UNAVAILABLE)) and not self._has_run:
-            self._refusal = (said[1:].decode(errors="replace"), said.startswith(contract.FAILED))
+        # Once a program has run, it could have forged these.
+        if received.startswith((contract.FAILED, contract.UNAVAILABLE)) and not self._has_run:
+            reason = received[1:].decode(errors="replace")
+            self._refusal = (reason, received.startswith(contract.FAILED))
             return
-        if contract.STOPPED_OR_CONTINUED in said:
+        if contract.STOPPED_OR_CONTINUED in received:
             self.parking.kill_if_woken()
         if self._run is not None:
-            if contract.STARTED in said:
+            if contract.STARTED in received:
                 self._has_run = True
                 self._run.program_started()
-            if contract.DONE in said and self._run.has_started:
+            if contract.DONE in received and self._run.has_started:
                 self._run.program_over()
-            if contract.SYNC in said:
+            if contract.SYNC in received:
                 self.on_sync()
 
 

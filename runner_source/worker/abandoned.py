@@ -14,7 +14,7 @@ from queue import Queue
 from types import CoroutineType
 from typing import Any
 
-from runner_source import processes
+from runner_source import kernel_files, processes
 from runner_source.worker.interrupts import frames_from
 
 _ITEMS_LOOKED_AT = 200
@@ -28,7 +28,7 @@ class AbandonedWork:
         vars(warnings)["_warn_unawaited_coroutine"] = self._on_unawaited
 
     @property
-    def has_news(self) -> bool:
+    def may_exist(self) -> bool:
         return self._has_forked or bool(self._coroutines)
 
     def take_names(
@@ -71,7 +71,7 @@ def held_by(variables: dict[str, object]) -> Iterator[object]:
 
 
 def _names_for_daemon(thread: threading.Thread) -> list[str]:
-    """A library's own threads are no news, unless one is collecting the results of a pool."""
+    """A library's own threads are left out, unless one is collecting the results of a pool."""
     target, arguments = vars(thread).get("_target"), vars(thread).get("_args", ())
     if getattr(target, "__name__", "") == "_handle_results":
         return ["the jobs of a multiprocessing pool"] if arguments and arguments[-1] else []
@@ -88,9 +88,9 @@ def _awaits_work(thread: threading.Thread) -> bool:
 
 def _forks(but: set[int]) -> Iterator[int]:
     """The children that are still this program. The supervisor names those that became another."""
-    own_command = processes.read("/proc/self/cmdline")
+    own_command = kernel_files.read("/proc/self/cmdline")
     for pid in set(processes.children(os.getpid())) - but:
         with suppress(ChildProcessError):
             is_alive = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
-            if is_alive and processes.read(f"/proc/{pid}/cmdline") in (own_command, b""):
+            if is_alive and kernel_files.read(f"/proc/{pid}/cmdline") in (own_command, b""):
                 yield pid

@@ -33,6 +33,9 @@ RECORD = struct.Struct(">II")
 EMPTY_RECORD = RECORD.pack(0, 0)
 """Node gets one ahead of its program, since its first read is slow. To a Python worker that is
 still starting, it says that a program is waiting."""
+READ_BYTES = 120 * 1024
+"""How many of the host's bytes either side reads at once. From 128 KiB up, malloc would map new
+memory for every read."""
 
 
 class Kind(NamedTuple):

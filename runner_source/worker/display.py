@@ -84,9 +84,8 @@ class Display:
         if self._link.can_send:
             self._link.send_in_order(kind, encode_pieces({PLAIN_TEXT: text, **parts}))
             return
-        print(
-            text
-        )  # A forked child has only its streams, and so has work between a session's steps.
+        # A forked child has only its streams. The same goes for work between a session's steps.
+        print(text)
         if parts:
             print(f"Only a run's first process can display {', '.join(parts)}.", file=sys.stderr)
 

@@ -22,10 +22,10 @@ from runner_source.worker import (
     interrupts,
     node,
     reaper,
-    rehearsal,
+    startup,
     streams,
-    surroundings,
     tracebacks,
+    warm_up,
 )
 from runner_source.worker.last_message import failure
 from runner_source.worker.link import Link
@@ -59,7 +59,7 @@ def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
         view = walls.policy.packages_view(order.folder_number) if kind.has_packages else None
         folder, handles = walls.enclose(run_folder, namespaces if kind.has_loopback else None, view)
         work = os.path.join(folder, contract.work_folder_name(order.work_number))
-        packages = surroundings.set_up_worker(walls, kind, folder, work, view)
+        packages = startup.set_up_worker(walls, kind, folder, work, view)
         command = node.prepare(folder, kind) if kind.node_heap_mib else None
     except OSError as error:
         control.send(contract.FAILED + str(error).encode())
@@ -76,8 +76,8 @@ def live(walls: Walls, order: Order, descriptors: list[int]) -> None:
     link = Link(data, control)
     stubs = Stubs(link)
     python = Python(link, stubs)
-    if not link.has_news():
-        rehearsal.perform(python)
+    if not link.has_incoming_data():
+        warm_up.run(python)
     _serve(link, stubs, python, packages, folder, work)
 
 

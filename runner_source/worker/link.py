@@ -51,7 +51,7 @@ class Link:
         """A run is going, and this is its first process."""
         return self._is_running and not self.is_inherited
 
-    def has_news(self) -> bool:
+    def has_incoming_data(self) -> bool:
         """Whether the first program has begun to arrive."""
         return self._reader.has_data()
 

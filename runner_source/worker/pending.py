@@ -9,18 +9,22 @@ on exit, because a session's next step may use it.
 from __future__ import annotations
 
 import asyncio
+import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from _thread import get_ident
+from collections.abc import Container, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any, NamedTuple
 
 from runner_source.worker.abandoned import AbandonedWork, held_by
 from runner_source.worker.executor_jobs import ExecutorJobs
 from runner_source.worker.import_hooks import ImportHooks
+from runner_source.worker.interrupts import frames_from
 
 _LOOK_SECONDS = 0.005
 _LISTED_NAMES = 5
@@ -61,7 +65,7 @@ class PendingWork:
     def may_exist(self) -> bool:
         """A quick look, which spares most programs all the others."""
         has_means = threading.active_count() > 1 or idle_loop() is not None or _children()
-        return bool(has_means) or self._abandoned.has_news or self._jobs.has_failures
+        return bool(has_means) or self._abandoned.may_exist or self._jobs.has_failures
 
     def begin_step(self) -> None:
         """Whatever is there already belongs to an earlier step."""
@@ -191,6 +195,20 @@ def idle_loop() -> asyncio.AbstractEventLoop | None:
     policy = getattr(asyncio.events, "_event_loop_policy", None)
     loop = getattr(getattr(policy, "_local", None), "_loop", None)
     return None if loop is None or loop.is_closed() or loop.is_running() else loop
+
+
+def busy_threads(program_folders: Container[str]) -> set[int]:
+    """The other threads that are in a program's own code, or in a thread pool's job."""
+
+    def is_work(code: CodeType) -> bool:
+        in_a_pool = code.co_name == "run" and code.co_filename.endswith("futures/thread.py")
+        return in_a_pool or os.path.dirname(code.co_filename) in program_folders
+
+    return {
+        thread
+        for thread, top in sys._current_frames().items()
+        if thread != get_ident() and any(is_work(frame.f_code) for frame in frames_from(top))
+    }
 
 
 def _tasks() -> list[asyncio.Task[Any]]:

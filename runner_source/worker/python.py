@@ -14,14 +14,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from remote_runtime.protocol.messages import MessageKind, Program, note_body
-from runner_source.worker import interrupts, leftovers, streams, tracebacks
+from runner_source.worker import interrupts, shutdown, streams, tracebacks
 from runner_source.worker.compiler import Compiled, Compiler
-from runner_source.worker.conclusion import Conclusion, Outcome, error_message, exit_status
 from runner_source.worker.display import Display
 from runner_source.worker.import_hooks import ImportHooks
-from runner_source.worker.last_message import NO_VALUE, LastMessage
+from runner_source.worker.last_message import (
+    NO_VALUE,
+    LastMessage,
+    LastMessageBuilder,
+    Outcome,
+    error_message,
+    exit_status,
+)
 from runner_source.worker.link import Link
-from runner_source.worker.pending import PendingWork, idle_loop
+from runner_source.worker.open_files import OpenFiles
+from runner_source.worker.pending import PendingWork, busy_threads, idle_loop
 from runner_source.worker.returns import RETURNED
 from runner_source.worker.stubs import Stubs
 
@@ -44,9 +51,9 @@ class Python:
         self._work_folder = os.getcwd()
         self._compiler = Compiler()
         self._display = Display(link, hooks)
-        self._conclusion = Conclusion(link, self._display, self._work_folder)
+        self._message_builder = LastMessageBuilder(link, self._display, self._work_folder)
         self._pending = PendingWork(hooks)
-        self._open_files = leftovers.OpenFiles()
+        self._open_files = OpenFiles()
         self._magics: Magics | None = None
         self._saved: SavedVariables | None = None
         self._last_value: object = None
@@ -78,14 +85,14 @@ class Python:
             self._display.use_notebook_tables()
         self._pending.begin_step()
         folders = (self._work_folder, os.path.dirname(self._work_folder))
-        busy_before = leftovers.busy_threads(folders) if program.in_session else set()
+        busy_before = busy_threads(folders) if program.in_session else set()
 
         if program.mode == "script":
             with streams.buffering_lines():
-                message = self._run_to_conclusion(program, path)
+                message = self._run_code(program, path)
                 self._wait_as_python_would(program)
         else:
-            message = self._run_to_conclusion(program, path)
+            message = self._run_code(program, path)
             may_hold_coroutines = not program.in_session and "async" in program.code
             if not program.is_background and (may_hold_coroutines or self._pending.may_exist()):
                 message = self._end_pending_work(message, program, deadline)
@@ -96,13 +103,13 @@ class Python:
         elif program.in_session:
             self._cancel_tasks()
         elif program.mode == "script":
-            leftovers.run_exit_functions(joins_children=True)
+            shutdown.run_exit_functions(joins_children=True)
             self._open_files.flush()
-            leftovers.finalize_objects(vars(self._main))
+            shutdown.finalize_objects(vars(self._main))
         else:
-            leftovers.run_exit_functions(joins_children=False)
+            shutdown.run_exit_functions(joins_children=False)
         self._open_files.flush()
-        if interrupts.has_fired() and leftovers.busy_threads(folders) - busy_before:
+        if interrupts.has_fired() and busy_threads(folders) - busy_before:
             # The work that was to be stopped would go on in the session's next run.
             self._link.send(*message)
             os._exit(1)
@@ -136,7 +143,7 @@ class Python:
         self._last_value = None
         vars(builtins).pop("_", None)
 
-    def _run_to_conclusion(self, program: Program, path: str) -> LastMessage:
+    def _run_code(self, program: Program, path: str) -> LastMessage:
         try:
             if program.prelude:
                 name = f"{tracebacks.RUNNER_PATH_PREFIX}/prelude"
@@ -152,10 +159,10 @@ class Python:
         if self._magics is not None:
             self._magics.finish()
         if program.mode == "script":
-            leftovers.call_except_hook(outcome.error)
+            shutdown.call_except_hook(outcome.error)
         try:
             with interrupts.Allowed(True):  # Showing the value runs the program's own methods.
-                message = self._conclusion.of(outcome, program)
+                message = self._message_builder.build(outcome, program)
         except BaseException as error:
             message = error_message(error)
         if program.in_session:
@@ -215,7 +222,7 @@ class Python:
 
     def _wait_as_python_would(self, program: Program) -> None:
         if not program.in_session:
-            leftovers.join_threads()
+            shutdown.join_threads()
         if not interrupts.has_fired():
             with suppress(KeyboardInterrupt), interrupts.Allowed(True):
                 self._pending.wait()

@@ -22,13 +22,12 @@ from typing import Optional
 
 from remote_runtime.protocol.messages import Message, MessageDecoder, MessageKind
 from runner_source.worker import interrupts
-from runner_source.worker.contract import RECORD
+from runner_source.worker.contract import READ_BYTES, RECORD
 
 Inbox = SimpleQueue[Optional[Message]]
 """Where a thread gets its message. `None` tells it to try for the turn again."""
 
 _ANY_SIZE = dict.fromkeys(map(int, MessageKind), float("inf"))
-_READ_BYTES = 120 * 1024  # From 128 KiB up, malloc would map new memory for every read.
 
 
 class Reader:
@@ -129,7 +128,7 @@ class Reader:
     def _read(self) -> None:
         """Deliver each message that the bytes now waiting complete. The caller has the turn."""
         try:
-            data = self._control.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+            data = self._control.recv(READ_BYTES, socket.MSG_DONTWAIT)
         except BlockingIOError:  # Another thread got there first.
             return
         except ConnectionError:

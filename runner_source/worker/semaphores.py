@@ -1,39 +1,26 @@
 """Lets `multiprocessing` work where `/dev/shm` is the host's, and so is closed to the run.
 
 Semaphores and shared memory are kept in files in the run's own folder instead. The interpreters
-that the program starts load this file too, so it stands alone.
+that the program starts load this file too: see `child_pythons`.
 """
 
 from __future__ import annotations
 
 import _multiprocessing  # type: ignore[import-not-found]
 import os
-import sys
 from contextlib import suppress
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
+
+from runner_source.worker.import_hooks import ImportHooks
 
 _SEMAPHORE_BYTES = 128  # more than any C library's sem_t
 _NativeSemLock: Any = _multiprocessing.SemLock
 
 
-class _HeapFinder:
-    """Turns `Value` and `Array` away from `/dev/shm`, without importing them before their use."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, _: object = None) -> ModuleSpec | None:
-        if name != "multiprocessing.heap" or not (spec := PathFinder.find_spec(name, path)):
-            return None
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            execute(module)
-            module.Arena._dir_candidates = []
-
-        loader.exec_module = exec_module
-        return spec
+def _adapt_heap(heap: Any) -> None:
+    """Turn `Value` and `Array` away from `/dev/shm`."""
+    heap.Arena._dir_candidates = []
 
 
 def _map_semaphore(path: str, kind: int, maximum: int, initial_value: int | None) -> Any:
@@ -78,7 +65,7 @@ def install(folder: str) -> None:
             return getattr(object.__getattribute__(self, "_native"), name)
 
     vars(_multiprocessing).update(SemLock=SemLock, sem_unlink=lambda name: os.unlink(path_of(name)))
-    sys.meta_path.insert(0, _HeapFinder)
+    ImportHooks().add("multiprocessing.heap", _adapt_heap)
     with suppress(ImportError):
         vars(import_module("_posixshmem")).update(
             shm_open=lambda name, flags, mode=0o777: os.open(path_of(name), flags, mode),

@@ -11,7 +11,7 @@ import pytest
 from remote_runtime import Limits
 from runner_source import machine as memory
 from runner_source import processes
-from runner_source.supervisor import census
+from runner_source.supervisor import scan
 from tests.isolation import holders, installation, machine
 from tests.isolation.driver import OUTSIDE_TMP
 from tests.isolation.holders import LIMITS, MIB, PRELUDE, outcome
@@ -88,7 +88,7 @@ async def test_a_neighbours_shared_memory_is_not_charged(local):
 
 
 @pytest.mark.parametrize("pieces", [1, 24])
-async def test_more_maps_than_a_census_reads_hide_nothing(local, pieces):
+async def test_more_maps_than_a_scan_reads_hide_nothing(local, pieces):
     code = f"""
 for n in range(60_000): libc.mmap(None, PAGE, n % 2, PRIVATE | ANONYMOUS, -1, 0)
 for _ in range(4):
@@ -135,12 +135,12 @@ async def test_without_a_broker(runtime, piece):
     assert outcome(await runtime.run(code, limits=LIMITS)) == "memory_bytes"
 
 
-async def test_a_census_gives_way_to_other_work_and_gives_up(monkeypatch):
-    monkeypatch.setattr(census, "_SLICE_SECONDS", -1)
+async def test_a_scan_gives_way_to_other_work_and_gives_up(monkeypatch):
+    monkeypatch.setattr(scan, "_SLICE_SECONDS", -1)
     (me, *_) = processes.tree(os.getpid(), adopts=True)
     for steps, is_complete in [(10**6, True), (10, False)]:
-        monkeypatch.setattr(census, "_MAX_STEPS", steps)
-        count, turns = census.Census(("/nowhere/",)), 0
+        monkeypatch.setattr(scan, "_MAX_STEPS", steps)
+        count, turns = scan.Scan(("/nowhere/",)), 0
         taking = asyncio.ensure_future(count.take([me]))
         while not taking.done():
             turns += 1

@@ -1,4 +1,4 @@
-"""A spare rehearses before its program comes. The program must find no trace of that."""
+"""A spare warms up before its program comes. The program must find no trace of that."""
 
 import os
 
@@ -14,8 +14,8 @@ print("heard")
 """
 
 
-async def run_with_rehearsal(monkeypatch, condition, code, **options):
-    altered = bundle.runner().replace(b"if not link.has_news():", b"if %r:" % condition)
+async def run_with_warm_up(monkeypatch, condition, code, **options):
+    altered = bundle.runner().replace(b"if not link.has_incoming_data():", b"if %r:" % condition)
     assert altered != bundle.runner()
     with monkeypatch.context() as patch:
         patch.setattr(bundle, "runner", lambda: altered)
@@ -24,15 +24,15 @@ async def run_with_rehearsal(monkeypatch, condition, code, **options):
 
 
 async def test_python_is_the_same_with_and_without_it(monkeypatch):
-    rehearsed, plain = [await run_with_rehearsal(monkeypatch, c, SURROUNDINGS) for c in (1, 0)]
-    assert (sorted(rehearsed.value[0]), rehearsed.logs) == (sorted(plain.value[0]), plain.logs)
-    assert rehearsed.value[1:] == plain.value[1:] == [True, "program.py", [], False]
+    warmed, plain = [await run_with_warm_up(monkeypatch, c, SURROUNDINGS) for c in (1, 0)]
+    assert (sorted(warmed.value[0]), warmed.logs) == (sorted(plain.value[0]), plain.logs)
+    assert warmed.value[1:] == plain.value[1:] == [True, "program.py", [], False]
 
 
 async def test_a_preloaded_exit_function_runs_once_and_last(monkeypatch, tmp_path):
     (tmp_path / "leaving.py").write_text("import atexit\natexit.register(print, 'left')")
     grants = {"env": {"PYTHONPATH": os.fspath(tmp_path)}, "read_only": [tmp_path]}
-    result = await run_with_rehearsal(monkeypatch, 1, "print('ran')", preload=["leaving"], **grants)
+    result = await run_with_warm_up(monkeypatch, 1, "print('ran')", preload=["leaving"], **grants)
     assert result.stdout == "ran\nleft\n"
 
 

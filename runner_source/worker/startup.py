@@ -1,4 +1,4 @@
-"""Gives a forked worker the surroundings of a freshly started interpreter."""
+"""Gives a forked worker the variables, paths and streams of a freshly started interpreter."""
 
 from __future__ import annotations
 

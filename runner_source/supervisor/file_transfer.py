@@ -15,14 +15,14 @@ from itertools import accumulate, islice
 from remote_runtime.protocol.messages import MessageKind, encode_message
 from remote_runtime.protocol.names import MAX_GIVEN_FILES
 from remote_runtime.protocol.values import encode_value
-from runner_source.supervisor.listing import KnownFiles, Listing, settled
+from runner_source.supervisor.listing import KnownFiles, Listing, backdate
 from runner_source.walk import OPEN_FOLDER, Entry, walk
 from runner_source.worker.contract import SCRIPT_NAME
 
 _NAMES_A_MESSAGE = 20  # so that the host can decode any one of them at once
 
 
-class Exchange:
+class FileTransfer:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._known = KnownFiles(spill_folder=os.path.dirname(os.path.dirname(folder)))
@@ -42,7 +42,7 @@ class Exchange:
                 os.symlink(link, leaf, dir_fd=folder)
             else:
                 self.write_new(folder, leaf, data or b"", mode)
-            self.remember(self.settled(name.removesuffix(leaf), folder, leaf))
+            self.remember(self.backdate(name.removesuffix(leaf), folder, leaf))
 
     @staticmethod
     def write_new(folder: int, name: str, data: bytes, mode: int) -> None:
@@ -53,9 +53,9 @@ class Exchange:
             file.write(data)
 
     @staticmethod
-    def settled(prefix: str, folder: int, name: str) -> Entry:
+    def backdate(prefix: str, folder: int, name: str) -> Entry:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        return settled(Entry(prefix, folder, name, status))
+        return backdate(Entry(prefix, folder, name, status))
 
     def remember(self, entry: Entry) -> None:
         """The host has written this, so it need not be told of it."""

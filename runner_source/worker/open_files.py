@@ -1,85 +1,31 @@
-"""What an exiting interpreter would do for a program."""
+"""Flushes the files that a program has left open.
+
+Python keeps no list of its file objects, so they are picked out of the garbage collector's.
+That is slow in a large heap, so we remember those that we have found, and look for new ones
+among the young objects. The whole heap is searched only after a step that allocated enough to
+cause a collection, which may already have made a new file object old.
+"""
 
 from __future__ import annotations
 
-import atexit
 import gc
 import io
 import os
 import stat
 import sys
-import threading
 import weakref
-from _thread import get_ident
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
-from types import CodeType, ModuleType
 from typing import Any
 
 from runner_source import linux
-from runner_source.worker.interrupts import frames_from
 
 _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _MAX_YOUNG_OBJECTS = 500
 
 
-def call_except_hook(error: BaseException | None) -> None:
-    """Only a hook of the program's own. The traceback is in the result, and is not printed."""
-    is_uncaught = error is not None and not isinstance(error, SystemExit)
-    if error is not None and is_uncaught and sys.excepthook is not sys.__excepthook__:
-        with suppress(BaseException):
-            sys.excepthook(type(error), error, error.__traceback__)
-
-
-def join_threads() -> None:
-    """This also shuts executors down, and tells other threads that the main one has ended."""
-    vars(threading)["_shutdown"]()
-
-
-def run_exit_functions(*, joins_children: bool) -> None:
-    if not joins_children and (helpers := sys.modules.get("multiprocessing.util")):
-        atexit.unregister(helpers._exit_function)
-    atexit._run_exitfuncs()
-
-
-def finalize_objects(namespace: dict[str, Any]) -> None:
-    """Let go of a script's objects, last first, which completes an archive that it left open.
-
-    The collector alone could close a file before the buffer above it. Functions, classes and
-    modules stay for the sake of finalizers, and all stays if another thread may still use it.
-    """
-    if threading.active_count() == 1:
-        for name in reversed(list(namespace)):
-            is_code = callable(namespace.get(name)) or isinstance(namespace.get(name), ModuleType)
-            if not (is_code or name.startswith("__")):
-                namespace.pop(name, None)
-        gc.collect()
-
-
-def busy_threads(program_folders: Container[str]) -> set[int]:
-    """The other threads that are in a program's own code, or in a thread pool's job."""
-
-    def is_work(code: CodeType) -> bool:
-        in_a_pool = code.co_name == "run" and code.co_filename.endswith("futures/thread.py")
-        return in_a_pool or os.path.dirname(code.co_filename) in program_folders
-
-    return {
-        thread
-        for thread, top in sys._current_frames().items()
-        if thread != get_ident() and any(is_work(frame.f_code) for frame in frames_from(top))
-    }
-
-
 class OpenFiles:
-    """Flushes the files that a program has left open.
-
-    Python keeps no list of its file objects, so they are picked out of the garbage collector's.
-    That is slow in a large heap, so we remember those that we have found, and look for new ones
-    among the young objects. The whole heap is searched only after a step that allocated enough to
-    cause a collection, which may already have made a new file object old.
-    """
-
     def __init__(self) -> None:
         self._writers: list[weakref.ref[Any]] = []
         self._promotions = _promotions()

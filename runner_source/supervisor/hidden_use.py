@@ -1,6 +1,6 @@
 """What a worker's tree holds that is neither in its resident memory nor in its folder.
 
-A census finds such things, but it can read the size only of those that have a descriptor. The
+A scan finds such things, but it can read the size only of those that have a descriptor. The
 broker fills most of that gap, by telling us of each as it is made or mapped:
 
 | thing                        | counts as | its size                                           |
@@ -28,7 +28,7 @@ from runner_source import machine, processes
 from runner_source.confinement import mounts, seccomp
 from runner_source.confinement.walls import Walls
 from runner_source.processes import Process
-from runner_source.supervisor.census import Category, Census, Key, category_of, path_behind
+from runner_source.supervisor.scan import Category, Key, Scan, category_of, path_behind
 
 _MAX_HANDLES = 256  # all the sandbox's runs draw on the supervisor's descriptors
 _MAX_MAPS = 4096
@@ -48,7 +48,7 @@ class _Request(NamedTuple):
     time: float
 
 
-class Holdings:
+class HiddenUse:
     """It lasts as long as its worker, so a step is charged for what earlier steps still hold."""
 
     def __init__(self, walls: Walls, folder: str) -> None:
@@ -71,7 +71,7 @@ class Holdings:
         self._missed: set[Key] = set()
         self._unwritten_bytes = 0
         """Disk that the tree may have taken without a write."""
-        self._lowest_use = self._use_at_census = _Use(0, 0)
+        self._lowest_use = self._use_at_scan = _Use(0, 0)
         self._has_begun = self._is_closed = False
         self._turn = asyncio.Lock()
 
@@ -79,7 +79,7 @@ class Holdings:
         """A program is about to run."""
         if not self._has_begun:
             self._has_begun = True
-            self._lowest_use = self._use_at_census = self._read_use()
+            self._lowest_use = self._use_at_scan = self._read_use()
 
     def close(self) -> None:
         self._is_closed = True
@@ -138,7 +138,7 @@ class Holdings:
     async def look_if_changed(self, tree: list[Process], slack_bytes: float) -> None:
         """Most programs hold nothing, and none can come to hold much unless the machine does."""
         if self.is_empty:
-            changes = (abs(now - then) for now, then in zip(self._read_use(), self._use_at_census))
+            changes = (abs(now - then) for now, then in zip(self._read_use(), self._use_at_scan))
             if max(changes) < slack_bytes:
                 return
         await self.look(tree)
@@ -147,21 +147,21 @@ class Holdings:
         tree = [process for process in tree if process.alive]
         async with self._turn:
             began, use = time.monotonic(), self._read_use()
-            census = Census(self._own_folders)
-            await census.take(tree)
+            scan = Scan(self._own_folders)
+            await scan.take(tree)
             if self._is_closed:
                 return
-            self._use_at_census = use
-            self._match_requests(census, began)
-            sizes = {**self._sizes_by_handle(census), **census.open_bytes}
-            self._let_go(census)
+            self._use_at_scan = use
+            self._match_requests(scan, began)
+            sizes = {**self._sizes_by_handle(scan), **scan.open_bytes}
+            self._let_go(scan)
             use = self._read_use()
             self._lowest_use = _Use(*map(min, use, self._lowest_use))
             if self._counts_memory:
-                self._count_memory(census, sizes, use, tree)
-            self._count_disk(census, sizes, use, tree)
+                self._count_memory(scan, sizes, use, tree)
+            self._count_disk(scan, sizes, use, tree)
 
-    async def let_go_of_leftovers(self, tree: list[Process]) -> None:
+    async def release_unused_handles(self, tree: list[Process]) -> None:
         """Between steps nobody looks, so our handles would keep what the session has dropped."""
         if self._missed or (self._handles and len(tree) > 1):
             await self.look(tree)
@@ -170,40 +170,40 @@ class Holdings:
     def _read_use(self) -> _Use:
         return _Use(machine.shared_memory_bytes(), machine.used_disk_bytes(self._folder))
 
-    def _match_requests(self, census: Census, census_began: float) -> None:
+    def _match_requests(self, scan: Scan, scan_began: float) -> None:
         """Give each new anonymous map the length that it was made with.
 
         Unmapping a part of one frees none of it. Nothing says which request made which map, so the
         longest maps are taken to come from the longest requests. Their sum is then never too small,
         but unless each fits its request, any one of them may be.
         """
-        anonymous = (key for key in census.mapped_bytes if key.category is Category.ANONYMOUS_MAP)
+        anonymous = (key for key in scan.mapped_bytes if key.category is Category.ANONYMOUS_MAP)
         new = [key for key in anonymous if key not in self._map_lengths]
         del new[_MAX_MAPS - len(self._map_lengths) :]  # the rest are estimated
         requests = sorted(self._requests)
         if self._knows_all_memory and len(new) > len(requests):  # /dev/zero, mapped only to read
             self._doubtful_maps.update(new)
-        for key in sorted(new, key=census.mapped_bytes.__getitem__, reverse=True):
+        for key in sorted(new, key=scan.mapped_bytes.__getitem__, reverse=True):
             asked_bytes = requests.pop().length_bytes if requests else 0
-            self._map_lengths[key] = max(asked_bytes, census.mapped_bytes[key])
-        if len(new) > 1 and any(self._map_lengths[key] > census.mapped_bytes[key] for key in new):
+            self._map_lengths[key] = max(asked_bytes, scan.mapped_bytes[key])
+        if len(new) > 1 and any(self._map_lengths[key] > scan.mapped_bytes[key] for key in new):
             self._doubtful_maps.update(new)
-        if census.is_complete:
-            requests = [each for each in requests if each.time > census_began - _REQUEST_SECONDS]
+        if scan.is_complete:
+            requests = [each for each in requests if each.time > scan_began - _REQUEST_SECONDS]
         self._requests = requests
 
-    def _sizes_by_handle(self, census: Census) -> dict[Key, int]:
+    def _sizes_by_handle(self, scan: Scan) -> dict[Key, int]:
         sizes = {}
         for key, handle in self._handles.items():
-            if census.has_seen(key) or not census.is_complete:
+            if scan.has_seen(key) or not scan.is_complete:
                 status = os.fstat(handle)
                 sizes[key] = 0 if status.st_nlink else status.st_blocks * 512
         return sizes
 
-    def _let_go(self, census: Census) -> None:
-        """One census can miss a thing as it passes between processes, so it takes two."""
-        known = [*self._handles, *self._map_lengths] if census.is_complete else []
-        missed = {key for key in known if not census.has_seen(key)}
+    def _let_go(self, scan: Scan) -> None:
+        """One scan can miss a thing as it passes between processes, so it takes two."""
+        known = [*self._handles, *self._map_lengths] if scan.is_complete else []
+        missed = {key for key in known if not scan.has_seen(key)}
         for key in missed & self._missed:
             self._map_lengths.pop(key, None)
             self._doubtful_maps.discard(key)
@@ -212,18 +212,18 @@ class Holdings:
         self._missed = missed - self._missed
 
     def _count_memory(
-        self, census: Census, sizes: dict[Key, int], use: _Use, tree: list[Process]
+        self, scan: Scan, sizes: dict[Key, int], use: _Use, tree: list[Process]
     ) -> None:
-        exact_bytes = _total(sizes, Category.MEMORY_FILE) + self._segment_bytes(census, tree)
-        unmeasured = _unmeasured(census, sizes, Category.MEMORY_FILE)
-        unmeasured += _unmeasured(census, self._map_lengths, Category.ANONYMOUS_MAP)
+        exact_bytes = _total(sizes, Category.MEMORY_FILE) + self._segment_bytes(scan, tree)
+        unmeasured = _unmeasured(scan, sizes, Category.MEMORY_FILE)
+        unmeasured += _unmeasured(scan, self._map_lengths, Category.ANONYMOUS_MAP)
         lengths = self._map_lengths.items()
         most_bytes = exact_bytes + sum(unmeasured)
-        most_bytes += sum(n for key, n in lengths if census.has_seen(key) or not census.is_complete)
-        if not census.is_complete:
+        most_bytes += sum(n for key, n in lengths if scan.has_seen(key) or not scan.is_complete)
+        if not scan.is_complete:
             most_bytes += sum(request.length_bytes for request in self._requests)
-        is_unsure = bool(unmeasured) or any(map(census.has_seen, self._doubtful_maps))
-        is_unsure |= not (census.is_complete or self._knows_all_memory)
+        is_unsure = bool(unmeasured) or any(map(scan.has_seen, self._doubtful_maps))
+        is_unsure |= not (scan.is_complete or self._knows_all_memory)
         if is_unsure:
             grown_bytes = use.shared_memory_bytes - self._lowest_use.shared_memory_bytes
             most_bytes = max(most_bytes, grown_bytes)
@@ -236,18 +236,18 @@ class Holdings:
             self._lowest_use = self._lowest_use._replace(shared_memory_bytes=others_bytes)
 
     def _count_disk(
-        self, census: Census, sizes: dict[Key, int], use: _Use, tree: list[Process]
+        self, scan: Scan, sizes: dict[Key, int], use: _Use, tree: list[Process]
     ) -> None:
-        unmeasured = _unmeasured(census, sizes, Category.FILE)
+        unmeasured = _unmeasured(scan, sizes, Category.FILE)
         self.deleted_bytes = _total(sizes, Category.FILE) + sum(unmeasured)
         self.estimated_disk_bytes = 0
-        if unmeasured or not census.is_complete:
+        if unmeasured or not scan.is_complete:
             # The tree holds no more than it has written, nor than the file system has gained.
             grown_bytes = use.disk_bytes - self._lowest_use.disk_bytes
             written_bytes = sum(map(processes.written_bytes, tree)) + self._unwritten_bytes
             self.estimated_disk_bytes = int(min(grown_bytes, written_bytes))
 
-    def _segment_bytes(self, census: Census, tree: Iterable[Process]) -> int:
+    def _segment_bytes(self, scan: Scan, tree: Iterable[Process]) -> int:
         """A System V segment holds its memory whether or not anything has it mapped."""
         if not self._may_use_system_v:
             return 0
@@ -257,7 +257,7 @@ class Holdings:
             for segment in machine.system_v_segments()
             if segment.creator in pids
             or segment.id in self._segments
-            or census.has_seen(Key(Category.SYSTEM_V_SEGMENT, segment.id))
+            or scan.has_seen(Key(Category.SYSTEM_V_SEGMENT, segment.id))
         ]
         self._segments = {segment.id for segment in segments}
         return sum(segment.used_bytes for segment in segments)
@@ -267,7 +267,7 @@ def _total(sizes: dict[Key, int], category: Category) -> int:
     return sum(size_bytes for key, size_bytes in sizes.items() if key.category is category)
 
 
-def _unmeasured(census: Census, sizes: dict[Key, int], category: Category) -> list[int]:
+def _unmeasured(scan: Scan, sizes: dict[Key, int], category: Category) -> list[int]:
     """Return the mapped length of each thing that we know by its maps alone."""
-    mapped = census.mapped_bytes.items()
+    mapped = scan.mapped_bytes.items()
     return [length for key, length in mapped if key.category is category and key not in sizes]

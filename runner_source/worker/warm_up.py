@@ -33,7 +33,7 @@ _PROGRAM = Program(
 _MESSAGE = encode_message(MessageKind.PROGRAM, encode_value(_PROGRAM._asdict()))
 
 
-def perform(python: Python) -> None:
+def run(python: Python) -> None:
     for message in MessageDecoder({MessageKind.PROGRAM: len(_MESSAGE)}).feed(_MESSAGE):
         program = Program(**decode_value(message.body or b""))
         message_pieces(*python.run(program, {}, os.devnull))

@@ -16,7 +16,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from runner_source import processes
+from runner_source import kernel_files, processes
 from runner_source.processes import Process
 
 _MAX_STEPS = 20_000
@@ -68,7 +68,7 @@ def path_behind(link: str, own_folders: tuple[str, ...]) -> str:
         return own_folders[0]
 
 
-class Census:
+class Scan:
     """`own_folders` are the run's folder as its processes name it, each ending in a slash."""
 
     def __init__(self, own_folders: tuple[str, ...]) -> None:
@@ -124,7 +124,7 @@ class Census:
             category = category_of(path_behind(link, self._own_folders), self._own_folders)
             self.open_bytes[Key(category or Category.FILE, status.st_ino)] = status.st_blocks * 512
         elif stat.S_ISSOCK(status.st_mode):
-            details = processes.read(f"{folder}/fdinfo/{number}")
+            details = kernel_files.read(f"{folder}/fdinfo/{number}")
             if _IN_FLIGHT.search(details):
                 self.is_complete = False
 
