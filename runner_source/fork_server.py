@@ -20,7 +20,7 @@ from runner_source import folders, processes
 from runner_source.confinement import cgroup, loopback
 from runner_source.confinement.walls import Walls
 from runner_source.fork_orders import NOTICE, ORDER, PREPARED, Notice, NoticeKind, Order, OrderKind
-from runner_source.worker import lifecycle, surroundings
+from runner_source.worker import lifecycle, startup
 
 _MAX_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -43,16 +43,17 @@ class ForkServer:
         os.dup2(empty, 1)
         os.close(empty)
         self._walls.adopt_orphans()
+        gc.freeze()  # so that no collection has to go over the runner's modules
+        gc.enable()  # before preloading, or its garbage would be frozen into every worker
         try:
-            surroundings.prepare(self._walls.policy)
-        except surroundings.PreloadError as error:
+            startup.prepare(self._walls.policy)
+        except startup.PreloadError as error:
             self._supervisor.sendall(str(error).encode(errors="replace"))
             return
         os.set_blocking(self._wake_writer, False)
         signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         gc.freeze()  # or each worker's first collection would copy every page
-        gc.enable()
         try:
             with suppress(ConnectionError):
                 self._supervisor.sendall(PREPARED)
