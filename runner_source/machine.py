@@ -10,6 +10,7 @@ from typing import NamedTuple
 from runner_source.kernel_files import number_after, read, read_often
 from runner_source.processes import PAGE_BYTES
 
+_CGROUPS = "/sys/fs/cgroup"
 _HELD_IN_VERSION_1 = (b"total_rss ", b"total_shmem ")
 _HELD_IN_VERSION_2 = (
     *(b"anon ", b"shmem "),
@@ -31,9 +32,13 @@ class Segment(NamedTuple):
     used_bytes: int
 
 
-def processors() -> int:
-    """How many this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def processors() -> float:
+    """How many this process can keep busy: those that it may run on, or else a cgroup's quota."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")  # The first holds both figures.
+    texts = (b" ".join(read(f"{cgroup}/{name}") for name in names) for cgroup in _cgroups("cpu"))
+    pairs = [words for words in map(bytes.split, texts) if len(words) == 2 and words[0].isdigit()]
+    return min([count, *(int(quota) / int(period) for quota, period in pairs)])
 
 
 def shared_memory_bytes() -> int:
@@ -70,7 +75,7 @@ def system_v_segments() -> list[Segment]:
 def memory_ceiling_bytes() -> int:
     """All that this sandbox has: the machine's memory, or a cgroup's ceiling if that is lower."""
     names = ("memory.max", "memory.limit_in_bytes")
-    texts = [read(f"{cgroup}/{name}") for cgroup in _memory_cgroups() for name in names]
+    texts = [read(f"{cgroup}/{name}") for cgroup in _cgroups("memory") for name in names]
     ceilings = [int(text) for text in texts if text.strip().isdigit()]
     return min([os.sysconf("SC_PHYS_PAGES") * PAGE_BYTES, *ceilings])
 
@@ -103,11 +108,11 @@ def out_of_memory_kills() -> int:
 @cache
 def _own_file(*names: str) -> str:
     """The path of the first of these in the innermost cgroup that has one, or else nothing."""
-    paths = (f"{cgroup}/{name}" for cgroup in _memory_cgroups() for name in names)
+    paths = (f"{cgroup}/{name}" for cgroup in _cgroups("memory") for name in names)
     return next(filter(os.path.exists, paths), "")
 
 
-def _memory_cgroups() -> list[str]:
+def _cgroups(controller: str) -> list[str]:
     """The folders of our cgroup and of those above it, innermost first, for cgroups v1 and v2.
 
     A container sees its own cgroup at the top, so the others need not exist.
@@ -115,8 +120,8 @@ def _memory_cgroups() -> list[str]:
     found = []
     for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            top = "/sys/fs/cgroup/memory" if controllers else "/sys/fs/cgroup"
+        if not controllers or controller in controllers.split(","):
+            top = f"{_CGROUPS}/{controller}" if controllers else _CGROUPS
             parts = path.rstrip("/").split("/")
             found += [top + "/".join(parts[:end]) for end in range(len(parts), 0, -1)]
     return found

@@ -6,7 +6,7 @@ time, so these rules keep it to time that is going spare:
 
 - A burst begins when the host is heard twice within `_BURST_GAP_SECONDS`, and ends once it has been
   silent for that long. A program's own output never begins one.
-- There must be more than one processor, and between polls it gives way to any other process.
+- There must be two processors or more, and between polls it gives way to any other process.
 - If that keeps it waiting, the machine is busy, and it does not poll again for a while.
 """
 
@@ -25,9 +25,9 @@ _BUSY_PAUSE_SECONDS = 0.1
 
 
 class Polling:
-    def __init__(self, processors: int) -> None:
+    def __init__(self, processors: float) -> None:
         self._heard_at = self._burst_ends_at = -math.inf
-        self._paused_until = -math.inf if processors > 1 else math.inf
+        self._paused_until = -math.inf if processors >= 2 else math.inf
 
     def note_host_heard(self) -> None:
         now = monotonic()

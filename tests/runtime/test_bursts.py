@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runner_source import machine as this_machine
 from runner_source.supervisor import polling
 
 MILLISECOND = 0.001
@@ -40,7 +41,7 @@ class Machine:
 
 @pytest.mark.parametrize(
     ("processors", "gaps_ms", "polled_ms"),
-    [(2, [0], 0), (2, [0, 5, 5], 0), (2, [0, 1], 2), (2, [0, 1, 1, 5], 0), (1, [0, 1, 1], 0)],
+    [(2, [0], 0), (2, [0, 5, 5], 0), (2, [0, 1], 2), (2, [0, 1, 1, 5], 0), (1.5, [0, 1, 1], 0)],
 )
 def test_it_polls_only_in_a_burst(monkeypatch, processors, gaps_ms, polled_ms):
     seconds = Machine(monkeypatch, processors).hear_host(*(gap * MILLISECOND for gap in gaps_ms))
@@ -66,6 +67,25 @@ def test_what_comes_during_a_poll_is_returned_at_once(monkeypatch):
     machine.polling.note_host_heard()
     assert machine.polling.wait(lambda _: next(answers), None) == ["ready"]
     assert machine.polled_seconds == 2 * POLL_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("files", "processors"),
+    [
+        ({}, 8),
+        ({"pod/cpu.max": "max 100000\n"}, 8),
+        ({"pod/cpu.max": "1600000 100000\n"}, 8),
+        ({"pod/cpu.max": "max 100000\n", "cpu.max": "50000 100000\n"}, 0.5),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"cpu/pod/cpu.cfs_quota_us": "150000\n", "cpu/pod/cpu.cfs_period_us": "100000\n"}, 1.5),
+    ],
+)
+def test_a_quota_counts_as_fewer_processors(monkeypatch, files, processors):
+    texts = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
+    texts["/proc/self/cgroup"] = "3:cpu,cpuacct:/pod\n0::/pod\n"
+    monkeypatch.setattr(this_machine, "read", lambda path: texts.get(path, "").encode())
+    monkeypatch.setattr(this_machine.os, "sched_getaffinity", lambda _: range(8))
+    assert this_machine.processors() == processors
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
