@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import sys
 import threading
 
 import pytest
@@ -78,7 +77,16 @@ calls = [note([0] * 20_000), note('a'), note([[]] * 20_000), note([0] * 30_000),
     assert seen == [20_000, 1, 30_000, 2]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+def decode_eagerly(loop, job, **options):
+    """Do what Python 3.12's `eager_task_factory` does with a decoding that never waits."""
+    if job.__name__ != "_decode_large":
+        return asyncio.Task(job, loop=loop, **options)
+    with pytest.raises(StopIteration):
+        job.send(None)
+    (finished := loop.create_future()).set_result(None)
+    return finished
+
+
 async def test_calls_go_on_after_one_that_an_eager_task_refuses_at_once(local):
     async def size(value):
         return len(value)
@@ -90,7 +98,7 @@ except HostError:
     return await size('ab')
 """
     limits, loop = Limits(decoded_bytes="1MiB", wall_seconds=5), asyncio.get_running_loop()
-    loop.set_task_factory(asyncio.eager_task_factory)
+    loop.set_task_factory(getattr(asyncio, "eager_task_factory", decode_eagerly))
     try:
         result = await local.run(code, bindings={"size": size}, limits=limits)
     finally:
