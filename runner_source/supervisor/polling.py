@@ -4,8 +4,8 @@ Waking a process on an idle processor takes longer than a host call's own work, 
 cold caches. So the supervisor stays awake through a burst of steps or calls. That takes processor
 time, so these rules keep it to time that is going spare:
 
-- A burst begins when the host is heard twice within `_BURST_GAP_SECONDS`, and ends once it has been
-  silent for that long. A program's own output never begins one.
+- It polls for `_POLL_SECONDS` after hearing from the host, if it last did so within
+  `_BURST_GAP_SECONDS`. So neither a step that comes alone nor a program's output sets it off.
 - There must be two processors or more, and between polls it gives way to any other process.
 - If that keeps it waiting, the machine is busy, and it does not poll again for a while.
 """
@@ -20,19 +20,21 @@ from typing import TypeVar
 
 _Event = TypeVar("_Event")
 
-_BURST_GAP_SECONDS = 0.002
+_BURST_GAP_SECONDS = 0.005
+"""It is longer than a step takes without polling, even where wake-ups are slow."""
+_POLL_SECONDS = 0.002
 _BUSY_PAUSE_SECONDS = 0.1
 
 
 class Polling:
     def __init__(self, processors: float) -> None:
-        self._heard_at = self._burst_ends_at = -math.inf
+        self._heard_at = self._polls_until = -math.inf
         self._paused_until = -math.inf if processors >= 2 else math.inf
 
     def note_host_heard(self) -> None:
         now = monotonic()
         if now - self._heard_at < _BURST_GAP_SECONDS and now > self._paused_until:
-            self._burst_ends_at = now + _BURST_GAP_SECONDS
+            self._polls_until = now + _POLL_SECONDS
         self._heard_at = now
 
     def wait(
@@ -40,7 +42,7 @@ class Polling:
     ) -> list[_Event]:
         """Return what `select(seconds)` would."""
         began = now = monotonic()
-        stop_at = self._burst_ends_at
+        stop_at = self._polls_until
         if seconds is not None:
             stop_at = min(stop_at, began + seconds)
         while now < stop_at:
@@ -48,6 +50,6 @@ class Polling:
                 return events
             os.sched_yield()
             before, now = now, monotonic()
-            if now - before > _BURST_GAP_SECONDS:
+            if now - before > _POLL_SECONDS:
                 self._paused_until = now + _BUSY_PAUSE_SECONDS
         return select(None if seconds is None else max(0, seconds - (now - began)))

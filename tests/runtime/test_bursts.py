@@ -41,7 +41,7 @@ class Machine:
 
 @pytest.mark.parametrize(
     ("processors", "gaps_ms", "polled_ms"),
-    [(2, [0], 0), (2, [0, 5, 5], 0), (2, [0, 1], 2), (2, [0, 1, 1, 5], 0), (1.5, [0, 1, 1], 0)],
+    [(2, [0], 0), (2, [0, 6, 6], 0), (2, [0, 4], 2), (2, [0, 1, 1, 6], 0), (1.5, [0, 1, 1], 0)],
 )
 def test_it_polls_only_in_a_burst(monkeypatch, processors, gaps_ms, polled_ms):
     seconds = Machine(monkeypatch, processors).hear_host(*(gap * MILLISECOND for gap in gaps_ms))
