@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from remote_runtime import Limits
+from remote_runtime import Limits, Runtime
 from remote_runtime.host.attempt import Attempt
+from remote_runtime.protocol import events
 from tests.support.node import TYPESCRIPT, needs_node
 
 both = pytest.mark.parametrize("language", ["python", TYPESCRIPT])
@@ -315,3 +316,22 @@ async def test_bindings_are_sent_only_when_they_change(local, language, monkeypa
         for extra in ({}, {}, {"more": echo}, {}, {}):
             assert await value_of(session, "await tool_7(7)", bindings=extra) == 7
     assert [size > 3000 for size in sizes] == [True, False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"), [("import time\ntime.sleep(20)", "timeout"), ("1 / 0", "exception")]
+)
+async def test_an_interrupted_step_timed_out_even_if_its_end_is_lost(monkeypatch, code, kind):
+    receive = Attempt._receive
+
+    def lose_the_end(attempt, event):
+        if isinstance(event, events.End):
+            attempt._connection.fail("it was cut")
+        else:
+            receive(attempt, event)
+
+    monkeypatch.setattr(Attempt, "_receive", lose_the_end)
+    limits = Limits(wall_seconds=0.2 if kind == "timeout" else 60)
+    async with Runtime("local") as runtime, runtime.session(limits=limits) as session:
+        result = await session.run(code)
+    assert (result.error.kind, result.state_lost) == (kind, True)

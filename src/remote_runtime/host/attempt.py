@@ -186,6 +186,9 @@ class Attempt:
             else:
                 self._connection.fail(f"the runner did not end a run within {waited_seconds:.0f} s")
         if run.end is None:
+            if run.ending.failure and self.wall_seconds >= self._limits.wall_seconds:
+                # A failure that late is the supervisor's interrupt, which only `End` would tell.
+                run.run_out_of_time("wall_seconds")
             run.returned.skipped.summarize("the sandbox was lost before all its files were back")
             self.cleanup_problem = await asyncio.shield(self._sandbox.ended)
         elif not run.end.is_clean:
