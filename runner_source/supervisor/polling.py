@@ -5,7 +5,8 @@ cold caches. So the supervisor stays awake through a burst of steps or calls. Th
 time, so these rules keep it to time that is going spare:
 
 - It polls for `_POLL_SECONDS` after hearing from the host, if it last did so within
-  `_BURST_GAP_SECONDS`. So neither a step that comes alone nor a program's output sets it off.
+  `_BURST_GAP_SECONDS`. So a step that comes alone does not set it off. A program's output does
+  only as a flood, which the host keeps answering with credit.
 - There must be two processors or more, and between polls it gives way to any other process.
 - If that keeps it waiting, the machine is busy, and it does not poll again for a while.
 """

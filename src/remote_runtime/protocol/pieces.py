@@ -21,6 +21,7 @@ def as_bytes(piece: Piece) -> bytes:
 
 
 def join(pieces: Iterable[Piece]) -> bytes:
+    # Calling `as_bytes` for each would slow every message.
     return b"".join([piece.encode() if isinstance(piece, str) else piece for piece in pieces])
 
 
